@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint bench-masks
+
+run: .venv/.installed
+	$(BIN)/gramserve serve $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-masks: .venv/.installed-bench
+	$(BIN)/python -m benchmarks.masks $(ARGS)
+
+.venv/.installed: pyproject.toml constraints.txt
+	@echo "Installing into .venv. The first build of llama.cpp takes about 10 minutes."
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-%: .venv/.installed
+	$(INSTALL) --editable '.[$*]'
+	@touch $@

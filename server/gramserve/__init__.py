@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server for GGUF models whose replies obey their constraints."""
