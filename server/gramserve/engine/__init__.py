@@ -1,0 +1,34 @@
+"""Continuous batching on one thread: requests in, events out."""
+
+from gramserve.engine.engine import Engine, Health
+from gramserve.engine.events import (
+    Candidate,
+    Delta,
+    Event,
+    Failure,
+    Finish,
+    Timings,
+    Token,
+    Usage,
+)
+from gramserve.engine.request import Refused, Request, Thinking
+from gramserve.engine.stats import Stats
+from gramserve.engine.stream import Stream
+
+__all__ = [
+    "Candidate",
+    "Delta",
+    "Engine",
+    "Event",
+    "Failure",
+    "Finish",
+    "Health",
+    "Refused",
+    "Request",
+    "Stats",
+    "Stream",
+    "Thinking",
+    "Timings",
+    "Token",
+    "Usage",
+]
