@@ -1,0 +1,11 @@
+"""Turns what `--model` names into a GGUF file on this disk.
+
+Reading order: `resolve`, then `hub` and `cache`, then `convert`.
+"""
+
+from gramserve.models.errors import ModelError
+from gramserve.models.resolve import resolve_model
+
+__all__ = ["DEFAULT_MODEL", "ModelError", "resolve_model"]
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

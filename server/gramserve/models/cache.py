@@ -1,0 +1,96 @@
+"""The cache on disk. docs/models.md describes its layout.
+
+A file has its final name only once it is whole and flushed, so a reader needs no lock and a
+finished cache may be read-only. Writers take a lock that the system frees when they die.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import AcquireReturnProxy, FileLock, Timeout
+from huggingface_hub import constants
+
+# Raise this when the layout changes, or when the converter's output for a model would differ.
+VERSION = 1
+
+
+def converted_repository(repo_id: str) -> Path:
+    return _root() / "hub" / repo_id / f"{repo_id.partition('/')[2]}-Q8_0.gguf"
+
+
+def converted_folder(folder: Path) -> Path:
+    """Where this folder's conversion belongs. The place changes when its model files do."""
+    folder = folder.resolve()
+    state = "".join(
+        f"{file.name} {file.stat().st_size} {file.stat().st_mtime_ns}\n"
+        for file in sorted(folder.iterdir())
+        if file.suffix in (".json", ".jinja", ".safetensors")
+    )
+    return _root() / "folders" / _digest(str(folder)) / _digest(state) / f"{folder.name}-Q8_0.gguf"
+
+
+def drop_older_conversions(current: Path) -> None:
+    """Delete what was converted from earlier states of the same folder."""
+    for state in current.parent.parent.iterdir():
+        if state != current.parent:
+            shutil.rmtree(state, ignore_errors=True)
+
+
+def recall_download(repo_id: str, quant: str | None) -> Path | None:
+    """The GGUF file that this name was last downloaded to."""
+    record = _download_record(repo_id, quant)
+    if not record.exists():
+        return None
+    return Path(constants.HF_HUB_CACHE, os.fsdecode(record.read_bytes()))
+
+
+def remember_download(repo_id: str, quant: str | None, file: Path) -> None:
+    record = _download_record(repo_id, quant)
+    # Relative, so that the cache can be moved or mounted elsewhere.
+    relative = file.relative_to(Path(constants.HF_HUB_CACHE).resolve())
+    with _lock(record):
+        _write_whole(record, lambda path: path.write_bytes(os.fsencode(relative)))
+
+
+def create_once(target: Path, write: Callable[[Path], object]) -> None:
+    """Have `write` make the target, unless another process makes it first."""
+    with _lock(target):
+        if not target.exists():
+            _write_whole(target, write)
+
+
+def _write_whole(target: Path, write: Callable[[Path], object]) -> None:
+    partial = target.with_suffix(".partial")
+    try:
+        write(partial)
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _lock(target: Path) -> AcquireReturnProxy:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(target.with_suffix(".lock"))
+    try:
+        return lock.acquire(timeout=1)
+    except Timeout:
+        print(f"Waiting for another process to finish {target.name}", file=sys.stderr)
+        return lock.acquire()
+
+
+def _download_record(repo_id: str, quant: str | None) -> Path:
+    return _root() / "hub" / repo_id / f"{quant.upper() if quant else 'default'}.path"
+
+
+def _root() -> Path:
+    return Path(constants.HF_HOME, "gramserve", f"v{VERSION}")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

@@ -1,0 +1,182 @@
+"""The vocabulary, special tokens and chat template, from Hugging Face's files."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+import gguf
+from gguf import TokenType
+from pydantic import BaseModel, Field, NonNegativeInt
+
+from gramserve.models.convert import splitting
+from gramserve.models.convert.config import Config
+from gramserve.models.convert.json_file import read_json, read_optional_json
+from gramserve.models.errors import ModelError
+
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+
+
+class _Bpe(BaseModel):
+    type: Literal["BPE"] = "BPE"
+    vocab: dict[str, NonNegativeInt]
+    merges: list[str | tuple[str, str]] = Field(min_length=1)
+    unk_token: str | None = None
+    byte_fallback: bool = False
+    ignore_merges: bool = False
+    continuing_subword_prefix: Literal["", None] = None
+    end_of_word_suffix: Literal["", None] = None
+
+
+class _AddedToken(BaseModel):
+    id: NonNegativeInt
+    content: str
+    special: bool = False
+
+
+class _TokenizerFile(BaseModel):
+    model: _Bpe
+    added_tokens: list[_AddedToken] = []
+    normalizer: splitting.Stage | None = None
+    pre_tokenizer: splitting.Stage | None = None
+    post_processor: splitting.Stage | None = None
+
+
+class _NamedToken(BaseModel):
+    content: str
+
+
+class _NamedTemplate(BaseModel):
+    name: str
+    template: str
+
+
+class _TokenizerConfig(BaseModel):
+    bos_token: str | _NamedToken | None = None
+    eos_token: str | _NamedToken | None = None
+    chat_template: str | list[_NamedTemplate] | None = None
+
+
+class _GenerationConfig(BaseModel):
+    eos_token_id: int | list[int] | None = None
+
+
+class Tokenizer:
+    """A byte-level or SentencePiece-style BPE tokenizer that llama.cpp can reproduce."""
+
+    def __init__(self, folder: Path, config: Config) -> None:
+        self._path = folder / "tokenizer.json"
+        self._file = file = read_json(self._path, _TokenizerFile)
+        self._size = config.vocab_size
+        self._ids = file.model.vocab | {token.content: token.id for token in file.added_tokens}
+        if (last := max(self._ids.values(), default=0)) >= self._size:
+            raise ModelError(f"{self._path} has token {last}, but vocab_size is {self._size}")
+
+        stages = splitting.flatten(file.normalizer) + splitting.flatten(file.pre_tokenizer)
+        self._adds_space = self._pre_tokenizer = None
+        if file.model.byte_fallback:
+            self._adds_space = splitting.sentencepiece_adds_space(stages)
+        else:
+            self._pre_tokenizer = splitting.byte_level_name(stages, file.model.ignore_merges)
+        if self._adds_space is None and self._pre_tokenizer is None:
+            steps = " + ".join(str(stage.get("type")) for stage in stages) or "no steps"
+            raise ModelError(
+                f"{self._path} splits text in a way that the converter does not know ({steps}): "
+                "use a GGUF build of the model"
+            )
+
+        settings = read_optional_json(folder / "tokenizer_config.json", _TokenizerConfig)
+        generation = read_optional_json(folder / "generation_config.json", _GenerationConfig)
+        self._templates = _read_templates(folder, settings)
+        self._added_bos = self._valid_ids(self._opening_token())
+        self._bos = self._valid_ids(self._added_bos, settings.bos_token, config.bos_token_id)
+        self._ends = self._valid_ids(
+            settings.eos_token, generation.eos_token_id, config.eos_token_id
+        )
+        if not self._ends:
+            raise ModelError(f"{folder} names no end-of-text token in its vocabulary")
+
+    def add_to(self, writer: gguf.GGUFWriter) -> None:
+        tokens, types = self._tokens_and_types()
+        writer.add_token_list(tokens)
+        writer.add_token_types(types)
+        merges = [m if isinstance(m, str) else " ".join(m) for m in self._file.model.merges]
+        if self._pre_tokenizer:
+            writer.add_tokenizer_model("gpt2")
+            writer.add_tokenizer_pre(self._pre_tokenizer)
+            writer.add_token_merges(merges)
+        else:
+            writer.add_tokenizer_model("llama")
+            writer.add_token_scores(_scores(tokens, merges))
+            writer.add_add_space_prefix(bool(self._adds_space))
+        for unknown in self._valid_ids(self._file.model.unk_token):
+            writer.add_unk_token_id(unknown)
+        writer.add_add_bos_token(bool(self._added_bos))
+        # Left unset, llama.cpp would take a fixed id, which here is some ordinary token.
+        writer.add_bos_token_id((self._bos or self._ends)[0])
+        end_slots = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
+        for add, token in zip(end_slots, self._ends, strict=False):
+            add(token)
+        if self._templates:
+            writer.add_chat_template(
+                [{"name": n, "template": t} for n, t in self._templates.items()]
+            )
+
+    def _tokens_and_types(self) -> tuple[list[str], list[TokenType]]:
+        model = self._file.model
+        # The embedding often has more rows than there are tokens.
+        tokens = [f"[PAD{index}]" for index in range(self._size)]
+        types = [TokenType.UNUSED] * self._size
+        for text, index in model.vocab.items():
+            is_byte = model.byte_fallback and _BYTE_TOKEN.fullmatch(text)
+            tokens[index], types[index] = text, TokenType.BYTE if is_byte else TokenType.NORMAL
+        for added in self._file.added_tokens:
+            tokens[added.id] = added.content
+            types[added.id] = TokenType.CONTROL if added.special else TokenType.USER_DEFINED
+        return tokens, types
+
+    def _opening_token(self) -> str | None:
+        """The token that the post-processor puts before every text."""
+        for stage in splitting.flatten(self._file.post_processor):
+            match stage:
+                case {"single": [{"SpecialToken": {"id": str(token)}}, *_]}:
+                    return token
+        return None
+
+    def _valid_ids(self, *mentions: str | _NamedToken | int | list[int] | None) -> list[int]:
+        """The distinct tokens of the vocabulary that these settings name, in order."""
+        ids: list[int] = []
+        for mention in mentions:
+            match mention:
+                case str(text) | _NamedToken(content=text):
+                    ids.append(self._ids.get(text, -1))
+                case int():
+                    ids.append(mention)
+                case list():
+                    ids.extend(mention)
+        return [token for token in dict.fromkeys(ids) if 0 <= token < self._size]
+
+
+def _scores(tokens: list[str], merges: list[str]) -> list[float]:
+    """llama.cpp joins the pair whose result scores highest, so earlier merges score higher."""
+    ranks: dict[str, int] = {}
+    for rank, merge in enumerate(merges):
+        ranks.setdefault(merge.replace(" ", ""), rank)
+    return [-float(ranks.get(token, len(merges))) for token in tokens]
+
+
+def _read_templates(folder: Path, settings: _TokenizerConfig) -> dict[str, str]:
+    """Chat templates by name. As in Transformers, a file wins over tokenizer_config.json."""
+    if isinstance(settings.chat_template, str):
+        templates = {"default": settings.chat_template}
+    else:
+        templates = {entry.name: entry.template for entry in settings.chat_template or ()}
+    for name, path in (
+        ("default", folder / "chat_template.jinja"),
+        ("tool_use", folder / "additional_chat_templates" / "tool_use.jinja"),
+    ):
+        if path.exists():
+            try:
+                templates[name] = path.read_text(encoding="utf-8-sig")
+            except UnicodeDecodeError as error:
+                raise ModelError(f"{path} is not UTF-8 text") from error
+    return templates
