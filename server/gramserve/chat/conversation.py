@@ -1,0 +1,86 @@
+"""What goes into a chat turn, whatever wire format it came in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import grammask
+
+
+class ChatError(Exception):
+    """A conversation or a template that cannot be used. `field` names the part at fault."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.field = field
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call that the assistant made earlier."""
+
+    id: str
+    name: str
+    arguments: str  # JSON text, as clients replay it
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message. A `developer` message is a `system` one, and null content is ""."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""  # the call that a `tool` message answers
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] | None = None  # a JSON Schema; None takes no arguments
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class ArgumentOptions:
+    """How tool arguments are laid out; see `grammask.JsonSchema`."""
+
+    whitespace: Literal["flexible", "single_line", "compact"] = "single_line"
+    key_order: Literal["declared", "any"] = "any"
+    extra_keys: Literal["allow", "omit"] = "omit"
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Everything that decides the prompt and the shape of the next assistant turn.
+
+    A named tool choice is `tool_choice="required"` with one name in `allowed_tools`, and
+    `parallel_tool_calls=False`.
+    """
+
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["auto", "required", "none"] = "auto"
+    allowed_tools: tuple[str, ...] | None = None  # the prompt still lists every tool
+    parallel_tool_calls: bool = True
+    argument_options: ArgumentOptions = ArgumentOptions()
+    constraint: grammask.Constraint | None = None  # on the answer; thinking and calls aside
+    describe_schema: bool = True  # show the model a `JsonSchema` constraint that has descriptions
+    template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    reasoning_effort: str | None = None  # "none" turns thinking off
+    thinking_budget: int | None = None  # in tokens; 0 turns thinking off
+
+    @property
+    def wants_thinking(self) -> bool | None:
+        """None when the request leaves it to the template."""
+        if self.reasoning_effort == "none" or self.thinking_budget == 0:
+            return False
+        if (switch := self.template_kwargs.get("enable_thinking")) is not None:
+            return bool(switch)
+        return True if self.reasoning_effort else None

@@ -1,0 +1,259 @@
+"""How each family of models writes tool calls and reasoning, as data.
+
+The grammar and the parser are both derived from these descriptions. A run of calls reads
+
+    opening before_first  head ARGUMENTS tail  (separator  head ARGUMENTS tail)*  closing
+
+where a head holds the tool's name. In free text, `opening` is what sets off a call; a dialect
+that has none is set off by a whole head.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gramserve.chat.conversation import ChatError
+
+NAME = "{NAME}"
+ID = "{ID}"  # an id that the model makes up; we give the client one of our own
+ID_PATTERN = "[a-zA-Z0-9]{9}"
+NAME_CHARACTER = r'[^\s"\\<>\[\]{}]'  # what no dialect takes for the end of a name
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Arguments as tagged keys and values. A string is raw text; any other value is JSON."""
+
+    before_key: str
+    after_key: str
+    after_value: str
+
+
+@dataclass(frozen=True)
+class Quotes:
+    """Arguments as JSON with bare keys, and strings unescaped between two `quote`s."""
+
+    quote: str
+
+
+@dataclass(frozen=True)
+class Calls:
+    opening: str
+    heads: tuple[str, ...]  # alternatives; the first is the one that we write
+    tail: str = ""
+    separator: str | None = None  # None: one call a turn
+    before_first: str = ""
+    closing: str = ""
+    arguments: Tags | Quotes | None = None  # None: JSON
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    opening: str = "<think>"
+    closing: str = "</think>"
+    gap: str = "\n\n"  # between `closing` and what follows it
+    history: Literal["reasoning_content", "thinking", "block"] = "reasoning_content"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    signs: tuple[str, ...]  # a template that holds all of these speaks this dialect
+    calls: Calls
+    reasoning: Reasoning | None = Reasoning()  # kept only if the template mentions it
+    answer_opening: str = ""
+    turn_end: str = ""  # text that ends a turn, as end-of-text does
+
+    @property
+    def markers(self) -> frozenset[str]:
+        """All the fixed text of a reply, so the control tokens in it must be spelled out."""
+        calls = self.calls
+        texts = [calls.opening, *calls.heads, calls.tail, calls.separator or "", calls.closing]
+        texts += [calls.before_first, self.answer_opening, self.turn_end]
+        if calls.arguments:
+            texts += vars(calls.arguments).values()
+        if self.reasoning:
+            texts += [self.reasoning.opening, self.reasoning.closing, self.reasoning.gap]
+        return frozenset(filter(None, texts))
+
+
+_MISTRAL_REASONING = Reasoning("[THINK]", "[/THINK]", gap="", history="block")
+_GLM_CALLS = Calls(
+    opening="<tool_call>",
+    heads=(f"{NAME}\n",),
+    arguments=Tags("<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n"),
+    tail="</tool_call>",
+    separator="\n<tool_call>",
+)
+
+# In the order of detection: the first whose signs are all in the template wins.
+_DIALECTS = (
+    Dialect(
+        "gpt-oss",
+        signs=("<|channel|>", "<|message|>"),
+        calls=Calls(
+            opening="",
+            heads=tuple(
+                f"{address}{kind}<|message|>"
+                for address in (
+                    f" to=functions.{NAME}<|channel|>commentary",
+                    f"<|channel|>commentary to=functions.{NAME}",
+                )
+                for kind in (" json", " <|constrain|>json", "")
+            ),
+        ),
+        reasoning=Reasoning(
+            "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant", history="thinking"
+        ),
+        answer_opening="<|channel|>final<|message|>",
+        turn_end="<|end|>",
+    ),
+    Dialect(
+        "gemma-4",
+        signs=("<|tool_call>call:",),
+        calls=Calls(
+            opening="<|tool_call>",
+            heads=(f"call:{NAME}",),
+            arguments=Quotes('<|"|>'),
+            tail="<tool_call|>",
+            separator="<|tool_call>",
+        ),
+        reasoning=Reasoning("<|channel>thought\n", "<channel|>", gap=""),
+    ),
+    Dialect(
+        "minimax-m2",
+        signs=("<minimax:tool_call>",),
+        calls=Calls(
+            opening="<minimax:tool_call>",
+            heads=(f'\n<invoke name="{NAME}">\n',),
+            arguments=Tags('<parameter name="', '">', "</parameter>\n"),
+            tail="</invoke>",
+            separator="",
+            closing="\n</minimax:tool_call>",
+        ),
+    ),
+    Dialect(
+        "deepseek-v3.1",
+        signs=("<｜tool▁calls▁begin｜>", "['name'] + '<｜tool▁sep｜>'"),
+        calls=Calls(
+            opening="<｜tool▁calls▁begin｜>",
+            heads=(f"<｜tool▁call▁begin｜>{NAME}<｜tool▁sep｜>",),
+            tail="<｜tool▁call▁end｜>",
+            separator="",
+            closing="<｜tool▁calls▁end｜>",
+        ),
+        reasoning=Reasoning(gap=""),
+    ),
+    Dialect(
+        "laguna",
+        signs=("<arg_key>", "</assistant>"),
+        calls=_GLM_CALLS,
+        reasoning=Reasoning(gap="\n"),
+        turn_end="</assistant>",
+    ),
+    Dialect(
+        "glm-4.7",
+        signs=("</arg_key><arg_value>",),
+        calls=Calls(
+            opening="<tool_call>",
+            heads=(NAME,),
+            arguments=Tags("<arg_key>", "</arg_key><arg_value>", "</arg_value>"),
+            tail="</tool_call>",
+            separator="<tool_call>",
+        ),
+        reasoning=Reasoning(gap=""),
+    ),
+    Dialect(
+        "glm-4.5",
+        signs=("<tool_call>", "<arg_key>"),
+        calls=_GLM_CALLS,
+        reasoning=Reasoning("\n<think>", gap="\n"),
+    ),
+    Dialect(
+        "qwen-xml",
+        signs=("<tool_call>", "<function=", "<parameter="),
+        calls=Calls(
+            opening="<tool_call>",
+            heads=(f"\n<function={NAME}>\n",),
+            arguments=Tags("<parameter=", ">\n", "\n</parameter>\n"),
+            tail="</function>\n</tool_call>",
+            separator="\n<tool_call>",
+        ),
+    ),
+    Dialect(
+        "hermes",
+        signs=("<tool_call>", "arguments"),
+        calls=Calls(
+            opening="<tool_call>",
+            heads=(f'\n{{"name": "{NAME}", "arguments": ',),
+            tail="}\n</tool_call>",
+            separator="\n<tool_call>",
+        ),
+    ),
+    Dialect(
+        "mistral-small",
+        signs=("[TOOL_CALLS]", "[CALL_ID]"),
+        calls=Calls("[TOOL_CALLS]", (f"{NAME}[CALL_ID]{ID}[ARGS]",), separator="[TOOL_CALLS]"),
+        reasoning=_MISTRAL_REASONING,
+    ),
+    Dialect(
+        "ministral",
+        signs=("[TOOL_CALLS]", "[ARGS]"),
+        calls=Calls("[TOOL_CALLS]", (f"{NAME}[ARGS]",), separator="[TOOL_CALLS]"),
+        reasoning=_MISTRAL_REASONING,
+    ),
+    Dialect(
+        "mistral-nemo",
+        signs=("[TOOL_CALLS]",),
+        calls=Calls(
+            opening="[TOOL_CALLS]",
+            before_first="[",
+            heads=(f'{{"name": "{NAME}", "arguments": ',),
+            tail=f', "id": "{ID}"}}',
+            separator=", ",
+            closing="]",
+        ),
+        reasoning=None,
+    ),
+    Dialect(
+        "llama-3",
+        signs=("<|start_header_id|>", '"parameters": '),
+        calls=Calls(
+            opening="",
+            heads=(
+                f'{{"name": "{NAME}", "parameters": ',
+                f'{{"type": "function", "name": "{NAME}", "parameters": ',
+            ),
+            tail="}",
+        ),
+    ),
+    # For templates that know no tools. It is the format that SmolLM2 was trained on.
+    Dialect(
+        "generic",
+        signs=(),
+        calls=Calls(
+            opening="<tool_call>",
+            before_first="[",
+            heads=(f'{{"name": "{NAME}", "arguments": ',),
+            tail="}",
+            separator=", ",
+            closing="]</tool_call>",
+        ),
+    ),
+)
+DIALECTS = {dialect.name: dialect for dialect in _DIALECTS}
+
+
+def choose_dialect(template: str, name: str | None = None) -> Dialect:
+    """The named dialect, or else the template's own, with reasoning if the template has any."""
+    if name is None:
+        dialect = next(d for d in _DIALECTS if all(sign in template for sign in d.signs))
+    elif name in DIALECTS:
+        dialect = DIALECTS[name]
+    else:
+        raise ChatError(f"There is no dialect {name!r}. Choose from: {', '.join(DIALECTS)}.")
+    reasoning = dialect.reasoning
+    if reasoning and reasoning.opening not in template and reasoning.closing not in template:
+        return replace(dialect, reasoning=None)
+    return dialect

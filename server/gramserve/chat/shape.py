@@ -1,0 +1,120 @@
+"""What one reply may hold. The grammar and the parser are two readings of this description."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import grammask
+from gramserve.chat.conversation import ChatError, Conversation, Tool
+from gramserve.chat.dialects import NAME, NAME_CHARACTER, Dialect
+from gramserve.engine import Thinking
+
+MAX_NAME_LENGTH = 256
+_TOOL_NAME = re.compile(f"{NAME_CHARACTER}{{1,{MAX_NAME_LENGTH}}}")
+
+
+@dataclass(frozen=True)
+class ReplyShape:
+    dialect: Dialect
+    vocabulary: grammask.Vocabulary
+    thinking: Thinking | None  # None: the reply holds no reasoning
+    after_thinking: bool  # the prompt has just closed a block of reasoning, but for the gap
+    answer: grammask.Constraint | None  # None: free text
+    tools: Mapping[str, grammask.JsonSchema]  # those that may be called, with their arguments
+    barred: tuple[str, ...]  # tools that were offered, but may not be called
+    must_call: bool
+    parallel: bool
+
+    @cached_property
+    def triggers(self) -> tuple[str, ...]:
+        """The texts that set off a call."""
+        return self._triggers_of(tuple(self.tools))
+
+    @cached_property
+    def barred_triggers(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self._triggers_of(self.barred)) - set(self.triggers)))
+
+    def matcher(self, constraint: grammask.Constraint) -> grammask.Matcher:
+        return grammask.compile(constraint, self.vocabulary).matcher()
+
+    def _triggers_of(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        calls = self.dialect.calls
+        if names and calls.opening:
+            return (calls.opening,)
+        return tuple(head.replace(NAME, name) for name in names for head in calls.heads)
+
+
+def reply_shape(
+    conversation: Conversation, dialect: Dialect, prompt: str, vocabulary: grammask.Vocabulary
+) -> ReplyShape:
+    """`prompt` is still shielded, so only the template can open or close a block of reasoning."""
+    thinking = None
+    reasoning = dialect.reasoning
+    if reasoning and not prompt.rstrip().endswith(reasoning.closing):
+        thinking = Thinking(
+            reasoning.opening,
+            reasoning.closing,
+            already_open=prompt.rstrip().endswith(reasoning.opening.strip()),
+            budget=0 if conversation.wants_thinking is False else conversation.thinking_budget,
+        )
+    tools = _callable_tools(conversation, dialect)
+    return ReplyShape(
+        dialect,
+        vocabulary,
+        thinking,
+        after_thinking=reasoning is not None and prompt.endswith(reasoning.closing),
+        answer=conversation.constraint,
+        tools=tools,
+        barred=tuple(tool.name for tool in conversation.tools if tool.name not in tools),
+        must_call=conversation.tool_choice == "required",
+        parallel=conversation.parallel_tool_calls and dialect.calls.separator is not None,
+    )
+
+
+def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, grammask.JsonSchema]:
+    offered: dict[str, Tool] = {}
+    for tool in conversation.tools:
+        if not _TOOL_NAME.fullmatch(tool.name):
+            raise ChatError(
+                f"The tool name {tool.name[:MAX_NAME_LENGTH]!r} must have 1 to {MAX_NAME_LENGTH} "
+                "characters, and no whitespace, double quotes, backslashes or brackets.",
+                "tools",
+            )
+        if offered.setdefault(tool.name, tool) is not tool:
+            raise ChatError(f"Two tools are named {tool.name!r}.", "tools")
+
+    names = tuple(offered) if conversation.allowed_tools is None else conversation.allowed_tools
+    for name in names:
+        if name not in offered:
+            raise ChatError(f"tool_choice names {name!r}, which is not in tools.", "tool_choice")
+    if conversation.tool_choice == "required" and not names:
+        raise ChatError("tool_choice requires a call, but there is no tool to call.", "tool_choice")
+    if conversation.tool_choice == "none":
+        return {}
+
+    options = conversation.argument_options
+    return {
+        name: grammask.JsonSchema(
+            _object_schema(offered[name]),
+            whitespace=options.whitespace,
+            key_order=options.key_order,
+            extra_keys=options.extra_keys,
+            strict=offered[name].strict,
+            notation=dialect.calls.arguments,
+        )
+        for name in names
+    }
+
+
+def _object_schema(tool: Tool) -> dict[str, Any]:
+    """The tool's parameters, narrowed to objects: clients can pass nothing else to a function."""
+    if not tool.parameters:
+        return {"type": "object", "properties": {}, "additionalProperties": False}
+    kind = tool.parameters.get("type", "object")
+    if "object" not in (kind if isinstance(kind, list) else [kind]):
+        raise ChatError(f"The parameters of {tool.name!r} must have the type 'object'.", "tools")
+    return {**tool.parameters, "type": "object"}

@@ -1,0 +1,71 @@
+"""Keeps the text of a request from becoming control tokens.
+
+A template returns one flat string, so the request's share of it has to be recognisable. Before
+rendering, each character that could open a special token is swapped for a stand-in; afterwards it
+is swapped back, as a literal segment. Invariants:
+
+- Stand-ins are lone surrogates. No valid text holds one, so none can be forged.
+- Characters are hidden, not whole tokens, so a token is also caught when it only comes together
+  as the template joins, trims or cuts its inputs.
+- The swap is one character for one, and changes neither lengths nor whitespace.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import cycle
+from typing import Any
+
+from gramserve.backend import Segment
+from gramserve.chat.conversation import ChatError
+
+_FIRST_STAND_IN = 0xD800
+_STAND_INS = re.compile("([\ud800-\udfff]+)")
+# Quotes and backslashes are left alone, since JSON must still escape them.
+_SYMBOL = re.compile(r"""[^\w\s"'\\▁]""")
+
+
+class Shield:
+    def __init__(self, special_tokens: Iterable[str]) -> None:
+        openers = {found[0] for token in special_tokens if (found := _SYMBOL.search(token))}
+        # The bar too: some templates put angle brackets of their own around a schema's keys.
+        symbols = sorted(openers | {"|"})
+        self._swaps = [(symbol, chr(_FIRST_STAND_IN + i)) for i, symbol in enumerate(symbols)]
+
+        shield = self
+
+        class Hidden(str):
+            """Prints as its text would when a template prints the list or dict that holds it."""
+
+            def __repr__(self) -> str:
+                return shield.hide(repr(shield.reveal(self)))
+
+        self._hidden = Hidden
+
+    def admit(self, value: Any) -> Any:
+        """A copy of JSON-like data from a request, with every string and key hidden."""
+        if isinstance(value, str):
+            if _STAND_INS.search(value):
+                raise ChatError("The request holds a lone surrogate, which is not valid text.")
+            return self._hidden(self.hide(value))
+        if isinstance(value, Mapping):
+            return {self.admit(key): self.admit(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.admit(item) for item in value]
+        return value
+
+    def hide(self, text: str) -> str:
+        for symbol, stand_in in self._swaps:
+            text = text.replace(symbol, stand_in)
+        return text
+
+    def reveal(self, text: str) -> str:
+        for symbol, stand_in in self._swaps:
+            text = text.replace(stand_in, symbol)
+        return text
+
+    def segments(self, text: str) -> list[Segment]:
+        """Rendered text, cut so that no special token can cover a hidden character."""
+        parts = zip(_STAND_INS.split(text), cycle([False, True]))
+        return [Segment(self.reveal(part), literal) for part, literal in parts if part]

@@ -1,0 +1,157 @@
+"""A chat template, run in Jinja's sandbox as model publishers expect it to be run.
+
+Its inputs have passed through the `Shield`. Comparisons and string methods see through that, so
+`'</think>' in content` and `content.split('</think>')` work as they would on the plain text.
+"""
+
+from __future__ import annotations
+
+import json
+import operator
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context
+from jinja2.sandbox import SandboxedEnvironment
+from jinja2.visitor import NodeTransformer
+
+from gramserve.chat.conversation import ChatError
+from gramserve.chat.shield import Shield
+
+CHATML = (
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
+)
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "in": lambda needle, haystack: needle in haystack,
+    "notin": lambda needle, haystack: needle not in haystack,
+}
+_NOT_ASCII = re.compile("[^\x00-\x7f\ud800-\udfff]")
+
+
+def read_template(path: Path) -> str:
+    """The source in a template file, whatever its line ends, with or without a byte-order mark."""
+    try:
+        source = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise ChatError(f"Cannot read the chat template {path} as UTF-8: {error}") from error
+    if "{{" not in source:
+        raise ChatError(f"{path} is not a Jinja chat template: it prints no message.")
+    return source
+
+
+class Template:
+    def __init__(self, source: str, shield: Shield, bos_text: str, eos_text: str) -> None:
+        self._shield = shield
+        sandbox = _Sandbox(shield)
+        try:
+            tree = _SeeThrough(shield).visit(sandbox.parse(source))
+            self._template = sandbox.from_string(
+                tree.set_environment(sandbox), {"bos_token": bos_text, "eos_token": eos_text}
+            )
+        except jinja2.TemplateSyntaxError as error:
+            message = f"The chat template is not valid Jinja, at line {error.lineno}: {error}"
+            raise ChatError(message.splitlines()[0]) from error
+
+    def render(self, variables: Mapping[str, Any]) -> str:
+        try:
+            return self._template.render(variables)
+        except Exception as error:  # a template is foreign code, and may raise anything
+            reason = self._shield.reveal(str(error))
+            message = f"The model's chat template refused the conversation: {reason}"
+            raise ChatError(message, "messages") from error
+
+
+class _Sandbox(SandboxedEnvironment):
+    """Not the immutable sandbox: some templates append to lists. They only ever get copies."""
+
+    def __init__(self, shield: Shield) -> None:
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+        )
+        self._shield = shield
+        self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
+        self.filters.update(
+            tojson=_to_json, from_json=self._from_json, replace=self._replace, compare=self._compare
+        )
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        text = getattr(function, "__self__", None)
+        if isinstance(text, str) and args:
+            args = (self._as_spelled_in(text, args[0]), *args[1:])
+        return super().call(context, function, *args, **kwargs)
+
+    def _as_spelled_in(self, text: str, needle: Any) -> Any:
+        if isinstance(needle, tuple):
+            return tuple(self._as_spelled_in(text, item) for item in needle)
+        if isinstance(needle, str) and (hidden := self._shield.hide(needle)) in text:
+            return hidden
+        return needle
+
+    def _replace(self, value: Any, old: Any, new: Any, count: int = -1) -> str:
+        text = str(value)
+        return text.replace(self._as_spelled_in(text, str(old)), str(new), count)
+
+    def _compare(self, left: Any, comparison: str, right: Any) -> Any:
+        if isinstance(left, str) and isinstance(right, str):
+            left, right = self._shield.reveal(left), self._shield.reveal(right)
+        return _COMPARISONS[comparison](left, right)
+
+    def _from_json(self, text: str) -> Any:
+        return self._shield.admit(json.loads(self._shield.reveal(text)))
+
+
+class _SeeThrough(NodeTransformer):
+    """Sends through the `compare` filter each comparison that the shield could upset."""
+
+    def __init__(self, shield: Shield) -> None:
+        self._shield = shield
+
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:  # noqa: N802
+        self.generic_visit(node)
+        left, (right, *chained) = node.expr, node.ops
+        if chained or right.op not in _COMPARISONS or self._is_plain(left):
+            return node
+        if right.op in ("eq", "ne") and self._is_plain(right.expr):
+            return node
+        arguments = [nodes.Const(right.op), right.expr]
+        return nodes.Filter(left, "compare", arguments, [], None, None).set_lineno(node.lineno)
+
+    def _is_plain(self, node: nodes.Expr) -> bool:
+        return isinstance(node, nodes.Const) and self._shield.hide(text := str(node.value)) == text
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the text to train on, and means nothing here."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
+    """Plain JSON. Jinja's own filter sorts keys and escapes HTML."""
+    text = json.dumps(value, ensure_ascii=False, **layout)
+    return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text) if ensure_ascii else text
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _strftime_now(layout: str) -> str:
+    return datetime.now().strftime(layout)
