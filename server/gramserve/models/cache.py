@@ -9,9 +9,10 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 from huggingface_hub import constants
 
 # Raise this when the layout changes, or when the converter's output for a model would differ.
@@ -26,8 +27,8 @@ def converted_folder(folder: Path) -> Path:
     """Where this folder's conversion belongs. The place changes when its model files do."""
     folder = folder.resolve()
     state = "".join(
-        f"{file.name} {file.stat().st_size} {file.stat().st_mtime_ns}\n"
-        for file in sorted(folder.iterdir())
+        f"{file.relative_to(folder)} {file.stat().st_size} {file.stat().st_mtime_ns}\n"
+        for file in sorted([*folder.iterdir(), *folder.glob("additional_chat_templates/*")])
         if file.suffix in (".json", ".jinja", ".safetensors")
     )
     return _root() / "folders" / _digest(str(folder)) / _digest(state) / f"{folder.name}-Q8_0.gguf"
@@ -74,7 +75,7 @@ def _write_whole(target: Path, write: Callable[[Path], object]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _lock(target: Path) -> AcquireReturnProxy:
+def _lock(target: Path) -> AbstractContextManager[object]:
     target.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(target.with_suffix(".lock"))
     try:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType
 
-from gramserve.models.errors import ModelError
+from gramserve.models.errors import ModelError, refuse_lfs_pointer
 from gramserve.models.gguf_names import all_parts
 
 _VERSIONS = (2, 3)
@@ -53,11 +53,10 @@ def check_gguf(path: Path) -> Path:
 def _read_header(path: Path) -> "_Header":
     if not path.is_file():
         raise ModelError(f"{path} is not a regular file")
+    refuse_lfs_pointer(path)
     with path.open("rb") as file:
-        start = file.read(32)
-        if start.startswith(b"version https://git-lfs"):
-            raise ModelError(f"{path} is a Git LFS pointer, not the model: run `git lfs pull`")
-        if not start.startswith(b"GGUF"):
+        start = file.read(4)
+        if start != b"GGUF":
             raise ModelError(f"{path} is not a GGUF file" if start else f"{path} is empty")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:

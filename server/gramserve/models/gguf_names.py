@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 from gramserve.models.errors import ModelError
 
 _SPLIT = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
-_COMPANION = re.compile(r"mmproj|^imatrix|imatrix\.gguf$|^mtp-", re.IGNORECASE)
+# Published beside models: vision projectors, importance matrices and draft heads.
+_COMPANION = re.compile(r"mmproj|^(imatrix|mtp-|dflash-|dspark-|eagle3-)|imatrix\.gguf$")
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 
 
@@ -32,17 +33,15 @@ def choose_gguf(names: Iterable[str], quant: str | None, source: str) -> str | N
             break
     if len(matches) == 1:
         return matches[0]
-    choices = ", ".join(matches or models)
+    choices = ", ".join(PurePosixPath(name).name for name in matches or models)
     if quant and not matches:
         raise ModelError(f"{source} has no {quant} file; it has {choices}")
     raise ModelError(f"{source} holds several models; name one of {choices}")
 
 
 def _is_model(name: str) -> bool:
-    file = PurePosixPath(name).name
-    return (
-        file.lower().endswith(".gguf") and not file.startswith(".") and not _COMPANION.search(file)
-    )
+    file = PurePosixPath(name).name.lower()
+    return file.endswith(".gguf") and not file.startswith(".") and not _COMPANION.search(file)
 
 
 def _with_quant(models: list[str], quant: str) -> list[str]:

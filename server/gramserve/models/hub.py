@@ -1,5 +1,6 @@
 """Lists and downloads a Hugging Face repository. The hub's client keeps each download atomic."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,8 @@ class Repository:
         for name in names:
             if name not in self.files:
                 raise ModelError(f"{self._id} is incomplete: it has no {name}")
+        # The client draws its bars only on a terminal, and a log should show the wait too.
+        print(f"Fetching from {self._id}: {', '.join(names)}", file=sys.stderr)
         with self._explain_failure():
             paths = [self._api.hf_hub_download(self._id, n, revision=self._commit) for n in names]
         return Path(paths[0]).parents[names[0].count("/")]

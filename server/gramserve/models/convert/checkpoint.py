@@ -13,6 +13,7 @@ from gramserve.models.convert.json_file import read_json
 from gramserve.models.convert.tensors import Weights
 from gramserve.models.convert.tokenizer import Tokenizer
 
+_UNSHARDED = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 
 # Every file that the converter reads, other than the weights.
@@ -38,8 +39,8 @@ class Checkpoint:
         self._folder = folder
         self._config = read_config(folder)
         self._tokenizer = Tokenizer(folder, self._config)
-        self.weight_files = ["model.safetensors"]
-        if (folder / _INDEX).exists():
+        self.weight_files = [_UNSHARDED]
+        if (folder / _INDEX).exists() and not (folder / _UNSHARDED).exists():
             self.weight_files = sorted(set(read_json(folder / _INDEX, _Index).weight_map.values()))
 
     def write_gguf(self, path: Path, name: str) -> None:
@@ -50,7 +51,9 @@ class Checkpoint:
         total = sum(tensor.size for tensor in weights.tensors)
         with (
             path.open("ab") as file,
-            tqdm(desc=f"Converting {name}", total=total, unit="B", unit_scale=True) as progress,
+            tqdm(
+                desc=f"Converting {name}", total=total, unit="B", unit_scale=True, mininterval=1
+            ) as progress,
         ):
             writer.write_padding(file, file.tell())
             for tensor in weights.tensors:

@@ -106,4 +106,9 @@ def read_config(folder: Path) -> Config:
         )
     if kind.quantization_config:
         raise ModelError(f"{path} describes quantized weights: use the original or a GGUF build")
-    return read_json(path, Config)
+    config = read_json(path, Config)
+    if config.head_size % 2:
+        raise ModelError(f"{path} gives an odd head size, {config.head_size}")
+    if config.num_attention_heads % config.kv_heads:
+        raise ModelError(f"in {path}, num_key_value_heads does not divide num_attention_heads")
+    return config

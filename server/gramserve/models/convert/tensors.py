@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from gramserve.models.convert.config import Config
-from gramserve.models.errors import ModelError
+from gramserve.models.errors import ModelError, refuse_lfs_pointer
 
 _CHUNK_ELEMENTS = 1 << 18  # 1 MB of floats, so that quantizing stays in the processor's cache
 _Q8_BLOCK = 32
@@ -135,6 +135,7 @@ def _llama_tensors(config: Config) -> Iterator[Tensor]:
 def _open(path: Path) -> Iterator[Any]:
     if not path.exists():
         raise ModelError(f"{path.parent} has no {path.name}")
+    refuse_lfs_pointer(path)
     try:
         with safe_open(path, framework="numpy") as file:
             yield file

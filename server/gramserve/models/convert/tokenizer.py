@@ -1,6 +1,5 @@
 """The vocabulary, special tokens and chat template, from Hugging Face's files."""
 
-import re
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +12,7 @@ from gramserve.models.convert.config import Config
 from gramserve.models.convert.json_file import read_json, read_optional_json
 from gramserve.models.errors import ModelError
 
-_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+_BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 
 
 class _Bpe(BaseModel):
@@ -31,6 +30,10 @@ class _AddedToken(BaseModel):
     id: NonNegativeInt
     content: str
     special: bool = False
+    # GGUF has no place for these.
+    lstrip: Literal[False] = False
+    rstrip: Literal[False] = False
+    single_word: Literal[False] = False
 
 
 class _TokenizerFile(BaseModel):
@@ -74,6 +77,9 @@ class Tokenizer:
         stages = splitting.flatten(file.normalizer) + splitting.flatten(file.pre_tokenizer)
         self._adds_space = self._pre_tokenizer = None
         if file.model.byte_fallback:
+            # llama.cpp aborts the process on a byte that has no token.
+            if missing := _BYTE_TOKENS - file.model.vocab.keys():
+                raise ModelError(f"{self._path} falls back to bytes, but lacks {min(missing)}")
             self._adds_space = splitting.sentencepiece_adds_space(stages)
         else:
             self._pre_tokenizer = splitting.byte_level_name(stages, file.model.ignore_merges)
@@ -127,7 +133,7 @@ class Tokenizer:
         tokens = [f"[PAD{index}]" for index in range(self._size)]
         types = [TokenType.UNUSED] * self._size
         for text, index in model.vocab.items():
-            is_byte = model.byte_fallback and _BYTE_TOKEN.fullmatch(text)
+            is_byte = model.byte_fallback and text in _BYTE_TOKENS
             tokens[index], types[index] = text, TokenType.BYTE if is_byte else TokenType.NORMAL
         for added in self._file.added_tokens:
             tokens[added.id] = added.content
