@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gramserve.chat.conversation import Conversation
-from gramserve.chat.dialects import choose_dialect
+from gramserve.chat.detect import choose_dialect
 from gramserve.chat.grammar import reply_constraint
 from gramserve.chat.parser import ReplyParser
 from gramserve.chat.prompt import Prompter
@@ -59,10 +59,10 @@ class Chat:
         if not source:
             logger.warning("The model has no chat template. Using ChatML; see --chat-template.")
             source = CHATML
-        self.dialect = choose_dialect(source, dialect)
         self._tokenizer = tokenizer
         self._shield = Shield(tokenizer.special_tokens)
         compiled = Template(source, self._shield, tokenizer.bos_text, tokenizer.eos_text)
+        self.dialect = choose_dialect(compiled, dialect)
         self._prompter = Prompter(compiled, self._shield, self.dialect)
 
     @property

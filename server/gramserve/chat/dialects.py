@@ -10,10 +10,8 @@ that has none is set off by a whole head.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
-
-from gramserve.chat.conversation import ChatError
 
 NAME = "{NAME}"
 ID = "{ID}"  # an id that the model makes up; we give the client one of our own
@@ -59,7 +57,6 @@ class Reasoning:
 @dataclass(frozen=True)
 class Dialect:
     name: str
-    signs: tuple[str, ...]  # a template that holds all of these speaks this dialect
     calls: Calls
     reasoning: Reasoning | None = Reasoning()  # kept only if the template mentions it
     answer_opening: str = ""
@@ -87,11 +84,10 @@ _GLM_CALLS = Calls(
     separator="\n<tool_call>",
 )
 
-# In the order of detection: the first whose signs are all in the template wins.
+# Where two fit a template, the earlier one wins.
 _DIALECTS = (
     Dialect(
         "gpt-oss",
-        signs=("<|channel|>", "<|message|>"),
         calls=Calls(
             opening="",
             heads=tuple(
@@ -111,7 +107,6 @@ _DIALECTS = (
     ),
     Dialect(
         "gemma-4",
-        signs=("<|tool_call>call:",),
         calls=Calls(
             opening="<|tool_call>",
             heads=(f"call:{NAME}",),
@@ -123,7 +118,6 @@ _DIALECTS = (
     ),
     Dialect(
         "minimax-m2",
-        signs=("<minimax:tool_call>",),
         calls=Calls(
             opening="<minimax:tool_call>",
             heads=(f'\n<invoke name="{NAME}">\n',),
@@ -135,7 +129,6 @@ _DIALECTS = (
     ),
     Dialect(
         "deepseek-v3.1",
-        signs=("<｜tool▁calls▁begin｜>", "['name'] + '<｜tool▁sep｜>'"),
         calls=Calls(
             opening="<｜tool▁calls▁begin｜>",
             heads=(f"<｜tool▁call▁begin｜>{NAME}<｜tool▁sep｜>",),
@@ -147,14 +140,12 @@ _DIALECTS = (
     ),
     Dialect(
         "laguna",
-        signs=("<arg_key>", "</assistant>"),
         calls=_GLM_CALLS,
         reasoning=Reasoning(gap="\n"),
         turn_end="</assistant>",
     ),
     Dialect(
         "glm-4.7",
-        signs=("</arg_key><arg_value>",),
         calls=Calls(
             opening="<tool_call>",
             heads=(NAME,),
@@ -166,13 +157,11 @@ _DIALECTS = (
     ),
     Dialect(
         "glm-4.5",
-        signs=("<tool_call>", "<arg_key>"),
         calls=_GLM_CALLS,
         reasoning=Reasoning("\n<think>", gap="\n"),
     ),
     Dialect(
         "qwen-xml",
-        signs=("<tool_call>", "<function=", "<parameter="),
         calls=Calls(
             opening="<tool_call>",
             heads=(f"\n<function={NAME}>\n",),
@@ -183,7 +172,6 @@ _DIALECTS = (
     ),
     Dialect(
         "hermes",
-        signs=("<tool_call>", "arguments"),
         calls=Calls(
             opening="<tool_call>",
             heads=(f'\n{{"name": "{NAME}", "arguments": ',),
@@ -193,19 +181,16 @@ _DIALECTS = (
     ),
     Dialect(
         "mistral-small",
-        signs=("[TOOL_CALLS]", "[CALL_ID]"),
         calls=Calls("[TOOL_CALLS]", (f"{NAME}[CALL_ID]{ID}[ARGS]",), separator="[TOOL_CALLS]"),
         reasoning=_MISTRAL_REASONING,
     ),
     Dialect(
         "ministral",
-        signs=("[TOOL_CALLS]", "[ARGS]"),
         calls=Calls("[TOOL_CALLS]", (f"{NAME}[ARGS]",), separator="[TOOL_CALLS]"),
         reasoning=_MISTRAL_REASONING,
     ),
     Dialect(
         "mistral-nemo",
-        signs=("[TOOL_CALLS]",),
         calls=Calls(
             opening="[TOOL_CALLS]",
             before_first="[",
@@ -218,7 +203,6 @@ _DIALECTS = (
     ),
     Dialect(
         "llama-3",
-        signs=("<|start_header_id|>", '"parameters": '),
         calls=Calls(
             opening="",
             heads=(
@@ -231,7 +215,6 @@ _DIALECTS = (
     # For templates that know no tools. It is the format that SmolLM2 was trained on.
     Dialect(
         "generic",
-        signs=(),
         calls=Calls(
             opening="<tool_call>",
             before_first="[",
@@ -243,17 +226,4 @@ _DIALECTS = (
     ),
 )
 DIALECTS = {dialect.name: dialect for dialect in _DIALECTS}
-
-
-def choose_dialect(template: str, name: str | None = None) -> Dialect:
-    """The named dialect, or else the template's own, with reasoning if the template has any."""
-    if name is None:
-        dialect = next(d for d in _DIALECTS if all(sign in template for sign in d.signs))
-    elif name in DIALECTS:
-        dialect = DIALECTS[name]
-    else:
-        raise ChatError(f"There is no dialect {name!r}. Choose from: {', '.join(DIALECTS)}.")
-    reasoning = dialect.reasoning
-    if reasoning and reasoning.opening not in template and reasoning.closing not in template:
-        return replace(dialect, reasoning=None)
-    return dialect
+GENERIC = DIALECTS["generic"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import grammask
 from gramserve.chat.conversation import ChatError, Conversation, Tool
-from gramserve.chat.dialects import NAME, NAME_CHARACTER, Dialect
+from gramserve.chat.dialects import NAME, NAME_CHARACTER, Dialect, Tags
 from gramserve.engine import Thinking
 
 MAX_NAME_LENGTH = 256
@@ -28,6 +28,11 @@ class ReplyShape:
     barred: tuple[str, ...]  # tools that were offered, but may not be called
     must_call: bool
     parallel: bool
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether the reply is free text, in which a call may start at any point."""
+        return self.answer is None and not self.must_call and not self.dialect.answer_opening
 
     @cached_property
     def triggers(self) -> tuple[str, ...]:
@@ -104,7 +109,7 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
             key_order=options.key_order,
             extra_keys=options.extra_keys,
             strict=offered[name].strict,
-            notation=dialect.calls.arguments,
+            notation=_notation(dialect),
         )
         for name in names
     }
@@ -118,3 +123,10 @@ def _object_schema(tool: Tool) -> dict[str, Any]:
     if "object" not in (kind if isinstance(kind, list) else [kind]):
         raise ChatError(f"The parameters of {tool.name!r} must have the type 'object'.", "tools")
     return {**tool.parameters, "type": "object"}
+
+
+def _notation(dialect: Dialect) -> Any:
+    found = dialect.calls.arguments
+    if isinstance(found, Tags):
+        return grammask.Tagged(found.before_key, found.after_key, found.after_value)
+    return grammask.BareKeys(found.quote) if found else None

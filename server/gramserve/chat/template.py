@@ -54,6 +54,7 @@ def read_template(path: Path) -> str:
 
 class Template:
     def __init__(self, source: str, shield: Shield, bos_text: str, eos_text: str) -> None:
+        self.source = source
         self._shield = shield
         sandbox = _Sandbox(shield)
         try:

@@ -1,0 +1,96 @@
+"""Reads one call's arguments, in any notation, and emits them as JSON.
+
+All that is emitted has first been accepted by a JSON matcher of the tool's schema, and the
+arguments end when that matcher says so. So finished arguments are valid by construction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import grammask
+from gramserve.chat.cursor import Cursor, Markers, Waiting
+from gramserve.chat.dialects import Quotes, Tags
+from gramserve.chat.tagged import read_tagged
+from gramserve.chat.writing import escaped
+
+if TYPE_CHECKING:
+    from gramserve.chat.shape import ReplyShape
+
+Emit = Callable[[str], None]
+
+
+def read_arguments(
+    cursor: Cursor, shape: ReplyShape, schema: grammask.JsonSchema, emit: Emit
+) -> Waiting[None]:
+    notation = shape.dialect.calls.arguments
+    as_json = replace(schema, notation=None, whitespace="flexible") if notation else schema
+    if isinstance(notation, Tags):
+        return read_tagged(cursor, shape, as_json, notation, emit)
+    output = _Output(shape.matcher(as_json), emit)
+    if isinstance(notation, Quotes):
+        return _read_bare_keys(cursor, notation.quote, output)
+    return _read_json(cursor, output)
+
+
+class _Output:
+    def __init__(self, matcher: grammask.Matcher, emit: Emit) -> None:
+        self.matcher = matcher
+        self._emit = emit
+
+    def offer(self, text: str) -> bool:
+        """Emit the text if the schema allows it here."""
+        if accepted := self.matcher.advance_bytes(text.encode()):
+            self._emit(text)
+        return accepted
+
+    def write(self, text: str) -> None:
+        if not self.offer(text):
+            raise grammask.TooComplex("a tool call's arguments cannot be written as valid JSON")
+
+
+def _read_json(cursor: Cursor, output: _Output) -> Waiting[None]:
+    while not output.matcher.can_end() and (character := (yield from cursor.character())):
+        output.write(character)
+
+
+def _read_bare_keys(cursor: Cursor, quote: str, output: _Output) -> Waiting[None]:
+    brackets: list[str] = []
+    while not output.matcher.can_end() and (character := (yield from cursor.character())):
+        if character == quote[0]:
+            yield from _read_quoted(cursor, quote, output)
+            continue
+        output.write(character)
+        if character in "{[":
+            brackets.append(character)
+        elif character in "}]":
+            brackets.pop()
+        if character in "{," and brackets[-1] == "{":
+            yield from _read_bare_key(cursor, output)
+
+
+def _read_quoted(cursor: Cursor, quote: str, output: _Output) -> Waiting[None]:
+    for _ in quote[1:]:
+        yield from cursor.character()
+    output.write('"')
+    quotes, held = Markers([quote]), ""
+    while character := (yield from cursor.character()):
+        text, held = quotes.split(held + character)
+        output.write(escaped(text))
+        if held == quote:
+            output.write('"')
+            return
+
+
+def _read_bare_key(cursor: Cursor, output: _Output) -> Waiting[None]:
+    """A colon ends the key, unless the schema has no key that ends there."""
+    character = yield from cursor.character()
+    if character in ("", "}"):
+        cursor.put_back(character)
+        return
+    output.write('"')
+    while character and not (character == ":" and output.offer('":')):
+        output.write(escaped(character))
+        character = yield from cursor.character()

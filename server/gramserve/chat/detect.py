@@ -1,0 +1,91 @@
+"""Learns a template's dialect and its gaps by rendering sample conversations through it."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gramserve.chat.conversation import ChatError
+from gramserve.chat.dialects import DIALECTS, GENERIC, Dialect
+from gramserve.chat.template import Template
+from gramserve.chat.writing import PastCall, write_calls
+
+_CALL = PastCall("sample123", "sample_tool", {"sample_key": "sample value"})
+_PARAMETERS = {"type": "object", "properties": {"sample_key": {"type": "string"}}}
+_TOOL = {"name": _CALL.name, "description": "sample description", "parameters": _PARAMETERS}
+_TOOLS = [{"type": "function", "function": _TOOL}]
+
+_SYSTEM = {"role": "system", "content": "sample instruction"}
+_USER = {"role": "user", "content": "sample question"}
+_ASSISTANT = {"role": "assistant", "content": "sample answer"}
+_TOOL_ROUND = [
+    _USER,
+    {"role": "assistant", "content": "", "tool_calls": [_CALL.for_template()]},
+    {"role": "tool", "content": "sample result", "tool_call_id": _CALL.id, "name": _CALL.name},
+]
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a template shows the model. Many raise on the rest, and some drop it in silence."""
+
+    none_for_no_tools: bool  # otherwise `tools` has to be left undefined
+    tool_list: bool
+    calls_and_results: bool
+    system: bool
+    system_after_results: bool
+    later_system: bool
+    repeated_roles: bool
+
+
+def choose_dialect(template: Template, name: str | None) -> Dialect:
+    """The named dialect, or else the template's own, with reasoning if the template has any."""
+    if name is not None and name not in DIALECTS:
+        raise ChatError(f"There is no dialect {name!r}. Choose from: {', '.join(DIALECTS)}.")
+    dialect = DIALECTS[name] if name else _own_dialect(template)
+    reasoning = dialect.reasoning
+    if reasoning and not any(m in template.source for m in (reasoning.opening, reasoning.closing)):
+        return replace(dialect, reasoning=None)
+    return dialect
+
+
+def find_abilities(template: Template, dialect: Dialect) -> Abilities:
+    def shows(message: dict[str, Any], messages: list[Any]) -> bool:
+        return message["content"] in _sample(template, messages, tools=[])
+
+    # A template may write tools in a format that we do not know. Then it is given none.
+    native = dialect.calls != GENERIC.calls
+    tool_round = _sample(template, _TOOL_ROUND, tools=_TOOLS) if native else ""
+    calls_and_results = "sample value" in tool_round and "sample result" in tool_round
+    return Abilities(
+        none_for_no_tools=bool(_sample(template, [_USER], tools=None)),
+        tool_list="sample description" in tool_round,
+        calls_and_results=calls_and_results,
+        system=shows(_SYSTEM, [_SYSTEM, _USER]),
+        system_after_results=not calls_and_results or shows(_SYSTEM, [_SYSTEM, *_TOOL_ROUND]),
+        later_system=shows(_SYSTEM, [_USER, _ASSISTANT, _SYSTEM, _USER]),
+        repeated_roles=shows(_USER, [_USER, _USER]),
+    )
+
+
+def _own_dialect(template: Template) -> Dialect:
+    rendered = _sample(template, _TOOL_ROUND, tools=_TOOLS)
+    # Copies of a template often differ in whitespace, but so do some dialects.
+    for normal in (str, lambda text: "".join(text.split())):
+        for dialect in DIALECTS.values():
+            call = write_calls(dialect.calls, [_CALL])
+            if normal(call) in normal(rendered) and dialect.turn_end in rendered:
+                return dialect
+    return GENERIC
+
+
+def _sample(template: Template, messages: list[Any], **variables: Any) -> str:
+    """The rendered messages, or "" if the template refuses them."""
+    try:
+        # Templates may change what they are given.
+        return template.render(
+            deepcopy({"messages": messages, "add_generation_prompt": True, **variables})
+        )
+    except ChatError:
+        return ""

@@ -1,0 +1,174 @@
+"""Turns a reply's text into deltas, as it arrives.
+
+It follows `grammar` step for step, and the deltas do not depend on how the text is cut. Markers
+are looked for only in free text: inside a call, a matcher says where the arguments end.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from gramserve.chat.arguments import read_arguments
+from gramserve.chat.cursor import Cursor, Markers, Waiting
+from gramserve.chat.deltas import ArgumentsDelta, CallStart, ContentDelta, Delta, ReasoningDelta
+from gramserve.chat.dialects import ID, ID_PATTERN, NAME, NAME_CHARACTER, Calls
+from gramserve.chat.grammar import calls_constraint
+
+if TYPE_CHECKING:
+    from gramserve.chat.shape import ReplyShape
+
+
+class ReplyParser:
+    """Both methods may raise `grammask.TooComplex`, as any matcher may."""
+
+    def __init__(self, shape: ReplyShape) -> None:
+        self._shape = shape
+        self._cursor = Cursor()
+        self._deltas: list[Delta] = []
+        self._calls = 0
+        self._steps = self._reply()
+
+    def feed(self, text: str) -> list[Delta]:
+        self._cursor.add(text)
+        return self._run()
+
+    def finish(self) -> list[Delta]:
+        """What was held back in case it began a marker."""
+        self._cursor.end()
+        return self._run()
+
+    def _run(self) -> list[Delta]:
+        next(self._steps, None)
+        deltas, self._deltas = self._deltas, []
+        return _joined(deltas)
+
+    def _reply(self) -> Waiting[None]:
+        shape, cursor = self._shape, self._cursor
+        thought = yield from self._reasoning()
+        if shape.dialect.reasoning and (thought or shape.after_thinking):
+            if shape.is_prose:
+                yield from self._skip_newlines()
+            else:
+                yield from cursor.take(Markers([shape.dialect.reasoning.gap]))
+
+        if shape.is_prose:
+            yield from self._prose(shape.triggers)
+        elif shape.must_call or (yield from self._starts_with_call()):
+            yield from self._read_calls()
+        else:
+            opening = Markers([shape.dialect.answer_opening])
+            if opening and not (yield from cursor.take(opening)):
+                return  # cut short
+            if shape.answer is None:
+                yield from self._prose(())
+            else:
+                yield from cursor.until(Markers([]), self._content)
+
+    def _reasoning(self) -> Waiting[bool]:
+        thinking = self._shape.thinking
+        if thinking is None:
+            return False
+        if thinking.already_open or (yield from self._cursor.take(Markers([thinking.opening]))):
+            yield from self._skip_newlines()
+            yield from self._cursor.until(_after_newlines(thinking.closing), self._thought)
+            return True
+        return False
+
+    def _skip_newlines(self) -> Waiting[None]:
+        while (character := (yield from self._cursor.character())) == "\n":
+            pass
+        self._cursor.put_back(character)
+
+    def _prose(self, triggers: tuple[str, ...]) -> Waiting[None]:
+        markers = _after_newlines(*triggers, self._shape.dialect.turn_end)
+        found = yield from self._cursor.until(markers, self._content)
+        if (trigger := found.lstrip("\n")) in triggers:
+            self._cursor.put_back(trigger)
+            yield from self._read_calls()
+
+    def _starts_with_call(self) -> Waiting[bool]:
+        """Looks ahead until the text fits only the answer or only calls. A tie goes to calls."""
+        shape, cursor = self._shape, self._cursor
+        trigger = yield from cursor.take(Markers(shape.triggers))
+        cursor.put_back(trigger)
+        if not trigger or shape.answer is None or shape.dialect.answer_opening:
+            return bool(trigger)
+        answer = shape.matcher(shape.answer)
+        if not answer.copy().advance_bytes(trigger.encode()):
+            return True
+
+        calls = shape.matcher(calls_constraint(shape))
+        seen = []
+        while character := (yield from cursor.character()):
+            seen.append(character)
+            fits_calls = calls.advance_bytes(character.encode())
+            if not (fits_calls and answer.advance_bytes(character.encode())):
+                break
+        else:
+            fits_calls = calls.can_end() or not answer.can_end()
+        cursor.put_back("".join(seen))
+        return fits_calls
+
+    def _read_calls(self) -> Waiting[None]:
+        while name := (yield from self._next_head()):
+            self._deltas.append(CallStart(self._calls, f"call_{secrets.token_hex(12)}", name))
+            self._calls += 1
+            schema = self._shape.tools[name]
+            yield from read_arguments(self._cursor, self._shape, schema, self._arguments)
+
+    def _next_head(self) -> Waiting[str]:
+        """Reads the fixed text before a call's arguments. Returns the tool's name, if any."""
+        calls = self._shape.dialect.calls
+        before = calls.separator if self._calls else calls.opening + calls.before_first
+        if before is None:
+            return ""
+        pattern = _head_pattern(calls, before)
+        text = ""
+        while character := (yield from self._cursor.character()):
+            text += character
+            if (found := pattern.search(text)) and (name := found[found.lastindex or 0]):
+                self._cursor.put_back(text[found.end() :])
+                return name
+        return ""
+
+    def _thought(self, text: str) -> None:
+        self._deltas.append(ReasoningDelta(text))
+
+    def _content(self, text: str) -> None:
+        self._deltas.append(ContentDelta(text))
+
+    def _arguments(self, text: str) -> None:
+        self._deltas.append(ArgumentsDelta(self._calls - 1, text))
+
+
+def _after_newlines(*markers: str) -> Markers:
+    """The line breaks that set a marker apart are no part of the text before it."""
+    return Markers(gap + marker for marker in markers if marker for gap in ("", "\n", "\n\n"))
+
+
+@cache
+def _head_pattern(calls: Calls, before: str) -> re.Pattern[str]:
+    name = f"({NAME_CHARACTER}+)(?!{NAME_CHARACTER})(?=.)"  # whole once something else follows
+    heads = (
+        re.escape(before + head).replace(re.escape(NAME), name).replace(re.escape(ID), ID_PATTERN)
+        for head in calls.heads
+    )
+    return re.compile("|".join(heads), re.DOTALL)
+
+
+def _joined(deltas: list[Delta]) -> list[Delta]:
+    """One delta for each run of a kind, and none that is empty."""
+    joined: list[Delta] = []
+    for _, group in groupby(deltas, type):
+        run = list(group)
+        texts = [delta for delta in run if not isinstance(delta, CallStart)]
+        if not texts:
+            joined += run
+        elif text := "".join(delta.text for delta in texts):
+            joined.append(replace(texts[0], text=text))
+    return joined

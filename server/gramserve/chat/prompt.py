@@ -1,0 +1,93 @@
+"""Renders a conversation, and says in the system prompt what the template has no place for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import grammask
+from gramserve.chat import wording
+from gramserve.chat.conversation import ChatError, Conversation, Tool
+from gramserve.chat.detect import find_abilities
+from gramserve.chat.dialects import Dialect
+from gramserve.chat.history import History
+from gramserve.chat.shield import Shield
+from gramserve.chat.template import Template
+
+_OUR_VARIABLES = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
+
+
+class Prompter:
+    def __init__(self, template: Template, shield: Shield, dialect: Dialect) -> None:
+        self._template = template
+        self._shield = shield
+        self._dialect = dialect
+        self._abilities = find_abilities(template, dialect)
+        self._history = History(shield, dialect, self._abilities)
+
+    def write(self, conversation: Conversation) -> str:
+        """The prompt, still shielded."""
+        if not conversation.messages:
+            raise ChatError("There must be at least one message.", "messages")
+        try:
+            return self._template.render(self._variables(conversation))
+        except RecursionError as error:
+            raise ChatError("The request's JSON is nested too deeply.") from error
+
+    def _variables(self, conversation: Conversation) -> dict[str, Any]:
+        variables: dict[str, Any] = self._shield.admit(_options(conversation))
+        variables["add_generation_prompt"] = True
+        if self._abilities.none_for_no_tools:
+            variables["tools"] = None
+
+        additions = []
+        # A model that is shown tools it may not call tends to write a broken call.
+        if conversation.tools and conversation.tool_choice != "none":
+            functions = self._shield.admit([_function(tool) for tool in conversation.tools])
+            if self._abilities.tool_list:
+                variables["tools"] = [{"type": "function", "function": f} for f in functions]
+            else:
+                additions.append(wording.tool_list(functions, self._dialect.calls))
+        if (schema := _schema_to_describe(conversation)) is not None:
+            additions.append(wording.response_schema(self._shield.admit(schema)))
+
+        variables["messages"] = self._history.for_template(conversation.messages, additions)
+        return variables
+
+
+def _options(conversation: Conversation) -> dict[str, Any]:
+    options = {k: v for k, v in conversation.template_kwargs.items() if v is not None}
+    for name in _OUR_VARIABLES:
+        if name in options:
+            raise ChatError(f"chat_template_kwargs cannot set {name!r}.", "chat_template_kwargs")
+    if not isinstance(options.get("enable_thinking", True), bool):
+        raise ChatError("enable_thinking must be true or false.", "chat_template_kwargs")
+    if conversation.wants_thinking is not None:
+        options["enable_thinking"] = conversation.wants_thinking
+    if conversation.reasoning_effort not in (None, "none"):
+        options.setdefault("reasoning_effort", conversation.reasoning_effort)
+    return options
+
+
+def _function(tool: Tool) -> dict[str, Any]:
+    parameters = tool.parameters or {"type": "object", "properties": {}}
+    return {"name": tool.name, "description": tool.description, "parameters": parameters}
+
+
+def _schema_to_describe(conversation: Conversation) -> Any:
+    constraint = conversation.constraint
+    if constraint is None or not conversation.describe_schema:
+        return None
+    if isinstance(constraint, grammask.JsonSchema) and _has_description(constraint.schema):
+        return constraint.schema
+    return None
+
+
+def _has_description(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        # A property that is named "description" holds a schema, not a string.
+        description = value.get("description")
+        if isinstance(description, str) and description:
+            return True
+        return any(map(_has_description, value.values()))
+    return isinstance(value, list) and any(map(_has_description, value))

@@ -1,0 +1,149 @@
+"""Reads tagged arguments, where nothing but the schema says whether `7` is a number or a string.
+
+Every possible reading of the text is followed side by side, each with its own JSON matcher, until
+the schema rules it out. Readings stay in order of preference: a value is JSON rather than a string
+when it can be either. Output is emitted whenever one reading is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+import grammask
+from gramserve.chat.cursor import Cursor, Markers, Waiting
+from gramserve.chat.dialects import Tags
+from gramserve.chat.writing import escaped
+
+if TYPE_CHECKING:
+    from gramserve.chat.shape import ReplyShape
+
+_MAX_READINGS = 64
+# The keywords by which one member's type can decide what another may be.
+_TYING_KEYWORDS = frozenset(
+    "$ref allOf anyOf oneOf not if enum const dependencies dependentSchemas".split()  # noqa: SIM905
+)
+
+
+class _Place(Enum):
+    BETWEEN = auto()
+    KEY = auto()
+    STRING = auto()
+    JSON = auto()
+    END = auto()
+
+
+class _Unsent(NamedTuple):
+    """A list linked backward, so that readings share their past."""
+
+    text: str
+    earlier: _Unsent | None
+
+
+class _Reading(NamedTuple):
+    place: _Place
+    arguments: grammask.Matcher
+    unsent: _Unsent | None = None
+    held: str = ""  # what may be the start of a tag
+    members: int = 0
+    value: grammask.Matcher | None = None  # in a JSON value, follows that value alone
+
+    def then(self, text: str, place: _Place, held: str = "") -> Iterator[_Reading]:
+        """This reading with more JSON, if the schema allows it."""
+        arguments = self.arguments.copy()
+        if arguments.advance_bytes(text.encode()):
+            unsent = _Unsent(text, self.unsent)
+            yield self._replace(place=place, arguments=arguments, unsent=unsent, held=held)
+
+
+class _Reader:
+    def __init__(self, tags: Tags, any_value: grammask.Matcher) -> None:
+        self._tags = tags
+        self._any_value = any_value
+        self._after_key = Markers([tags.after_key])
+        self._after_value = Markers([tags.after_value])
+
+    def step(self, reading: _Reading, character: str) -> Iterator[_Reading]:
+        text = reading.held + character
+        match reading.place:
+            case _Place.BETWEEN:
+                return self._between(reading, text)
+            case _Place.KEY:
+                return self._key(reading, *self._after_key.split(text))
+            case _Place.STRING:
+                return self._string(reading, *self._after_value.split(text))
+            case _:
+                return self._json(reading, *self._after_value.split(text))
+
+    def _between(self, reading: _Reading, text: str) -> Iterator[_Reading]:
+        if text == self._tags.before_key:
+            yield from reading.then(', "' if reading.members else '"', _Place.KEY)
+        elif self._tags.before_key.startswith(text):
+            yield reading._replace(held=text)
+        else:
+            yield from reading.then("}", _Place.END)
+
+    def _key(self, reading: _Reading, text: str, held: str) -> Iterator[_Reading]:
+        if held != self._tags.after_key:
+            yield from reading.then(escaped(text), _Place.KEY, held)
+            return
+        reading = reading._replace(members=reading.members + 1, value=self._any_value)
+        yield from reading.then(escaped(text) + '": ', _Place.JSON)
+        yield from reading.then(escaped(text) + '": "', _Place.STRING)
+
+    def _string(self, reading: _Reading, text: str, held: str) -> Iterator[_Reading]:
+        if held == self._tags.after_value:
+            return reading.then(escaped(text) + '"', _Place.BETWEEN)
+        return reading.then(escaped(text), _Place.STRING, held)
+
+    def _json(self, reading: _Reading, text: str, held: str) -> Iterator[_Reading]:
+        assert reading.value is not None
+        value = reading.value.copy()
+        if not value.advance_bytes(text.encode()):
+            return
+        reading = reading._replace(value=value)
+        if held != self._tags.after_value:
+            yield from reading.then(text, _Place.JSON, held)
+        elif value.can_end():
+            # A number may be unfinished for the schema, as 1 is under "minimum": 10.
+            for whole in reading.then(text, _Place.BETWEEN):
+                if any(whole.arguments.copy().advance_bytes(end) for end in (b",", b"}")):
+                    yield whole
+        elif value.advance_bytes(held.encode()):  # the tag is text, in a nested string
+            yield from reading.then(text + held, _Place.JSON)
+
+
+def read_tagged(
+    cursor: Cursor,
+    shape: ReplyShape,
+    schema: grammask.JsonSchema,
+    tags: Tags,
+    emit: Callable[[str], None],
+) -> Waiting[None]:
+    not_a_string = {"type": ["object", "array", "number", "boolean", "null"]}
+    reader = _Reader(tags, shape.matcher(grammask.JsonSchema(not_a_string)))
+    members_are_tied = not _TYING_KEYWORDS.isdisjoint(schema.schema)
+    readings = list(_Reading(_Place.BETWEEN, shape.matcher(schema)).then("{", _Place.BETWEEN))
+
+    while character := (yield from cursor.character()):
+        readings = [after for reading in readings for after in reader.step(reading, character)]
+        if not readings:
+            raise grammask.TooComplex("a tool call's arguments can be read in too many ways")
+        if ended := [reading for reading in readings if reading.place is _Place.END]:
+            emit(_text(ended[0].unsent))
+            return
+        settled = readings[0].place is _Place.BETWEEN and not members_are_tied
+        del readings[1 if settled else _MAX_READINGS :]
+        if len(readings) == 1:
+            emit(_text(readings[0].unsent))
+            readings = [readings[0]._replace(unsent=None)]
+    emit(_text(readings[0].unsent))
+
+
+def _text(unsent: _Unsent | None) -> str:
+    texts = []
+    while unsent:
+        texts.append(unsent.text)
+        unsent = unsent.earlier
+    return "".join(reversed(texts))
