@@ -91,10 +91,13 @@ class Sampler(Protocol):
     """Draws the tokens of one reply."""
 
     def sample(self, row: int, mask: Bitmask | None) -> int:
-        """Draw from a row of the last batch, among the tokens that `mask` allows."""
+        """Draw from a row of the last batch, among the tokens that `mask` allows.
+
+        Raises `NoTokenAllowed` when the logit bias bans them all.
+        """
 
     def accept(self, token: int) -> None:
-        """Count a token of the reply, sampled or not, toward the penalties."""
+        """Count a token that was not sampled toward the penalties."""
 
     def close(self) -> None: ...
 
@@ -113,7 +116,11 @@ class Context(Protocol):
 
     @property
     def size(self) -> int:
-        """Cells in the pool, and so the longest prompt plus reply."""
+        """The longest prompt plus reply."""
+
+    @property
+    def cells(self) -> int:
+        """Tokens that the pool holds, at least `size`. Shared ones count once."""
 
     @property
     def parallel(self) -> int:

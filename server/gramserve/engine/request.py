@@ -35,6 +35,10 @@ class Request:
     thinking: Thinking | None = None
     trace: bool = False
 
+    def token_limit(self, context_size: int) -> int:
+        room = context_size - len(self.prompt)
+        return room if self.max_tokens is None else min(room, self.max_tokens)
+
 
 RefusalCode = Literal[
     "invalid_value",

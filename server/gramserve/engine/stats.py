@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from gramserve.engine.events import TokenKind
+
 
 @dataclass
 class Stats:
@@ -24,3 +26,11 @@ class Stats:
     step_seconds: float = 0.0  # includes the next two
     decode_seconds: float = 0.0
     mask_seconds: float = 0.0
+
+    def count(self, kind: TokenKind) -> None:
+        if kind == "forced":
+            self.forced_tokens += 1
+        elif kind == "drafted":
+            self.drafted_tokens += 1
+        else:
+            self.sampled_tokens += 1

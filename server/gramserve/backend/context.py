@@ -1,0 +1,145 @@
+"""A llama.cpp context with one KV pool for all slots.
+
+llama.cpp aborts the process on an oversized batch, a slot out of range, or a row with no logits.
+Each of those is a `BackendError` here, raised before llama.cpp is called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import llama_cpp
+import numpy as np
+from numpy.ctypeslib import as_array
+
+from gramserve.backend.model import Model, failure
+from gramserve.backend.protocol import BackendError, Logits, Sampling, Span
+from gramserve.backend.sampler import ChainSampler
+
+NO_ROOM = 1  # from llama_decode
+
+
+class LlamaContext:
+    def __init__(
+        self, model: Model, *, cells: int, parallel: int, slots: int, max_batch: int, threads: int
+    ) -> None:
+        params = llama_cpp.llama_context_default_params()
+        params.n_ctx = cells
+        params.n_seq_max = slots
+        params.n_batch = max(max_batch, slots)
+        params.n_threads = params.n_threads_batch = threads
+        params.kv_unified = True
+        handle = llama_cpp.llama_init_from_model(model.handle, params)
+        if not handle:
+            raise failure(f"cannot create a context of {cells} tokens")
+        self._model = model
+        self._handle = handle
+        memory = llama_cpp.llama_get_memory(handle)
+        if not memory:
+            llama_cpp.llama_free(handle)
+            raise BackendError("this model does not generate text")
+        self._memory = memory
+
+        self.cells = llama_cpp.llama_n_ctx_seq(handle)
+        self.size = min(cells, llama_cpp.llama_model_n_ctx_train(model.handle) or cells)
+        self.parallel = parallel
+        self.slots = slots
+        self.max_batch = llama_cpp.llama_n_batch(handle)
+        self.rewinds = not (
+            llama_cpp.llama_model_is_recurrent(model.handle)
+            or llama_cpp.llama_model_is_hybrid(model.handle)
+        )
+        self._window = llama_cpp.llama_model_n_swa(model.handle)
+        self._suppressed = model.suppressed()
+
+        self._batch = batch = llama_cpp.llama_batch_init(self.max_batch, 0, 1)
+        self._tokens = as_array(batch.token, (self.max_batch,))
+        self._positions = as_array(batch.pos, (self.max_batch,))
+        self._outputs = as_array(batch.logits, (self.max_batch,))
+        self._outputs[:] = False
+        as_array(batch.n_seq_id, (self.max_batch,))[:] = 1
+        self._open = True
+
+    def decode(self, spans: Sequence[Span]) -> bool:
+        self._outputs[:] = False
+        self._fill(spans)
+        status = llama_cpp.llama_decode(self._handle, self._batch)
+        if status == 0:
+            llama_cpp.llama_synchronize(self._handle)
+            return True
+        self._outputs[:] = False
+        if status == NO_ROOM:
+            return False
+        raise failure(f"llama_decode returned {status}")
+
+    def logits(self, row: int) -> Logits:
+        self._check_row(row)
+        logits = llama_cpp.llama_get_logits_ith(self._handle, row)
+        return as_array(logits, (self._model.vocab_size,))
+
+    def reusable(self, slot: int, length: int) -> bool:
+        self._check_slot(slot)
+        held: int = llama_cpp.llama_memory_seq_pos_max(self._memory, slot) + 1
+        if not self.rewinds:
+            return length == held
+        # Cells that have slid out of the window may have been overwritten.
+        first_needed = max(0, length - self._window + 1) if self._window else 0
+        oldest: int = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
+        return length <= held and oldest <= first_needed
+
+    def truncate(self, slot: int, length: int) -> None:
+        self._check_slot(slot)
+        if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
+            raise BackendError(f"slot {slot} cannot be rewound to {length} tokens")
+
+    def share(self, source: int, target: int, length: int) -> None:
+        self._check_slot(source)
+        self._check_slot(target)
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
+
+    def sampler(self, sampling: Sampling, seed: int) -> ChainSampler:
+        return ChainSampler(
+            self._draw,
+            sampling,
+            seed=seed,
+            suppressed=self._suppressed,
+            vocab_size=self._model.vocab_size,
+            max_reply=self.size,
+        )
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            llama_cpp.llama_batch_free(self._batch)
+            llama_cpp.llama_free(self._handle)
+
+    def _fill(self, spans: Sequence[Span]) -> None:
+        total = sum(len(span.tokens) for span in spans)
+        if not 0 < total <= self.max_batch:
+            raise BackendError(f"a batch holds 1 to {self.max_batch} tokens, not {total}")
+        for span in spans:
+            self._check_slot(span.slot)
+            if not all(0 <= token < self._model.vocab_size for token in span.tokens):
+                raise BackendError("a token is outside the vocabulary")
+        start = 0
+        for slot, position, tokens, outputs in spans:
+            end = start + len(tokens)
+            self._tokens[start:end] = tokens
+            self._positions[start:end] = np.arange(position, position + len(tokens))
+            self._outputs[end - outputs : end] = True
+            for row in range(start, end):
+                self._batch.seq_id[row][0] = slot
+            start = end
+        self._batch.n_tokens = total
+
+    def _draw(self, chain: llama_cpp.llama_sampler_p, row: int) -> int:
+        self._check_row(row)
+        return int(llama_cpp.llama_sampler_sample(chain, self._handle, row))
+
+    def _check_row(self, row: int) -> None:
+        if not (0 <= row < self.max_batch and self._outputs[row]):
+            raise BackendError(f"row {row} of the last batch has no logits")
+
+    def _check_slot(self, slot: int) -> None:
+        if not 0 <= slot < self.slots:
+            raise BackendError(f"slot {slot} is outside 0 to {self.slots - 1}")

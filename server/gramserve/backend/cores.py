@@ -1,0 +1,25 @@
+"""How many threads llama.cpp should get. They spin while they wait, so too many is very slow."""
+
+import os
+import sys
+from pathlib import Path
+
+CPUS = Path("/sys/devices/system/cpu")
+CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def usable_cores() -> int:
+    """The physical cores that this process may run on, within its container's quota."""
+    if sys.platform != "linux":
+        # The other half are usually hyperthreads or efficiency cores.
+        return max(1, (os.cpu_count() or 1) // 2)
+    cpus = os.sched_getaffinity(0)
+    cores = len({_read(CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
+    # On the smallest machines a hyperthread is worth having.
+    cores = max(cores, min(len(cpus), 2))
+    quota, _, period = _read(CGROUP_QUOTA).partition(" ")
+    return min(cores, max(1, int(quota) // int(period))) if quota.isdigit() else cores
+
+
+def _read(path: Path) -> str:
+    return path.read_text() if path.exists() else ""

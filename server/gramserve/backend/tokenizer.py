@@ -1,0 +1,186 @@
+"""Turns prompt segments into tokens without letting llama.cpp see anything it mishandles.
+
+llama.cpp is only ever given short stretches of plain text. Special tokens are found here,
+because it matches user-defined ones even when told not to, and takes quadratic time over
+many. Long text is cut here, because some of its pre-tokenizers recurse once per character.
+"""
+
+from __future__ import annotations
+
+import re
+import string
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
+
+import grammask
+from gramserve.backend.protocol import Segment
+
+# About 1.3 MB of stack in std::regex.
+MAX_STRETCH = 4096
+# Pre-tokenizers split where a word meets a space or one of these marks, so a cut there is unseen.
+LAST_WORD_END = re.compile(r'.*[^\W_](?=[\s,."，。])', re.DOTALL)
+# No vocabulary merges this with what follows, so it can soak up a space prefix.
+SPACER = "\x02"
+STRAY_BYTE = re.compile("([\udc80-\udcff])")
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """A vocabulary as the model file states it."""
+
+    pieces: Sequence[bytes]  # special tokens spelled out
+    tokenize: Callable[[str], list[int]]  # matches user-defined tokens, but not control ones
+    control: Mapping[str, int]
+    user_defined: Mapping[str, int]
+    end_ids: frozenset[int]
+    bos: int | None = None
+    eos: int | None = None
+    adds_bos: bool = False
+    prefixes_start: bool = False  # `tokenize` puts a space first
+    prefixes_after_special: bool = False
+    strips_left: frozenset[int] = frozenset()  # special tokens that swallow adjacent whitespace
+    strips_right: frozenset[int] = frozenset()
+    chat_template: str | None = None
+
+
+class SegmentTokenizer:
+    def __init__(self, lexicon: Lexicon) -> None:
+        self._lexicon = lexicon
+        self.size = len(lexicon.pieces)
+        self.chat_template = lexicon.chat_template
+        self.bos_text = self._text(lexicon.bos)
+        self.eos_text = self._text(lexicon.eos)
+        self.special_tokens = {**lexicon.control, **lexicon.user_defined}
+        self._special = _any_of(self.special_tokens)
+        self._user_defined = _any_of(lexicon.user_defined)
+        self._spacer_length = len(lexicon.tokenize(SPACER)) if lexicon.prefixes_start else 0
+        self._byte_tokens = {p[0]: token for token, p in enumerate(lexicon.pieces) if len(p) == 1}
+        self._vocabularies: dict[frozenset[str], grammask.Vocabulary] = {}
+        self._building = threading.Lock()
+
+    def piece(self, token: int) -> bytes:
+        if not 0 <= token < self.size:
+            raise ValueError(f"token {token} is outside the vocabulary, 0 to {self.size - 1}")
+        return self._lexicon.pieces[token]
+
+    def encode(self, segments: Sequence[Segment], *, add_bos: bool = False) -> list[int]:
+        lexicon = self._lexicon
+        texts, specials = self._partition(segments)
+        plain = cache(self._plain)  # a call into llama.cpp can cost a regex compilation
+        tokens: list[int] = []
+        for before, text, after in zip([None, *specials], texts, [*specials, None], strict=True):
+            if before in lexicon.strips_right:
+                text = text.lstrip(string.whitespace)
+            if after in lexicon.strips_left:
+                text = text.rstrip(string.whitespace)
+            tokens += plain(text, before is None or lexicon.prefixes_after_special)
+            if after is not None:
+                tokens.append(after)
+        if add_bos and lexicon.adds_bos and lexicon.bos is not None and tokens[:1] != [lexicon.bos]:
+            tokens.insert(0, lexicon.bos)
+        return tokens
+
+    def vocabulary(self, markers: frozenset[str] = frozenset()) -> grammask.Vocabulary:
+        spelled = frozenset(
+            text for text in self._lexicon.control if any(text in marker for marker in markers)
+        )
+        with self._building:
+            if spelled not in self._vocabularies:
+                self._vocabularies[spelled] = self._build_vocabulary(spelled)
+            return self._vocabularies[spelled]
+
+    def _build_vocabulary(self, spelled: frozenset[str]) -> grammask.Vocabulary:
+        lexicon = self._lexicon
+        pieces = list(lexicon.pieces)
+        silent = {token for text, token in lexicon.control.items() if text not in spelled}
+        for token in silent | lexicon.end_ids:
+            pieces[token] = b""
+        audible = _any_of(text for text, token in self.special_tokens.items() if pieces[token])
+        return grammask.Vocabulary(
+            pieces,
+            eos_ids=sorted(lexicon.end_ids),
+            special_tokens=self.special_tokens,
+            encode=partial(self._encode_reply, audible),
+        )
+
+    def _encode_reply(self, specials: re.Pattern[str], data: bytes) -> list[int]:
+        """Tokenize bytes from the middle of a reply, which may cut a character at either end."""
+        tokens: list[int] = []
+        for i, part in enumerate(specials.split(data.decode(errors="surrogateescape"))):
+            if i % 2:
+                tokens.append(self.special_tokens[part])
+                continue
+            for j, text in enumerate(STRAY_BYTE.split(part)):
+                if j % 2:
+                    tokens.append(self._byte_tokens[ord(text) & 0xFF])
+                else:
+                    tokens += self._plain(text, prefixed=False)
+        return tokens
+
+    def _partition(self, segments: Sequence[Segment]) -> tuple[list[str], list[int]]:
+        """The special tokens outside literal segments, and the texts around them."""
+        texts: list[list[str]] = [[]]
+        specials: list[int] = []
+        filled = (segment for segment in segments if segment.text)
+        for literal, run in groupby(filled, key=lambda segment: segment.literal):
+            text = "".join(segment.text for segment in run)
+            first, *rest = [text] if literal else self._special.split(text)
+            texts[-1].append(first)
+            specials += (self.special_tokens[name] for name in rest[::2])
+            texts += ([following] for following in rest[1::2])
+        return ["".join(parts) for parts in texts], specials
+
+    def _plain(self, text: str, prefixed: bool) -> list[int]:
+        """Tokenize text with no special token in the result."""
+        tokenize = cache(self._tokenize_stretch)
+        tokens: list[int] = []
+        for part in self._break_user_defined(text):
+            for stretch in _stretches(part):
+                tokens += tokenize(stretch, prefixed and not tokens)
+        return tokens
+
+    def _tokenize_stretch(self, text: str, prefixed: bool) -> list[int]:
+        if self._spacer_length and not prefixed:
+            return self._lexicon.tokenize(SPACER + text)[self._spacer_length :]
+        return self._lexicon.tokenize(text)
+
+    def _break_user_defined(self, text: str) -> Iterator[str]:
+        """Cut after the first character of each user-defined token, so that none is whole."""
+        start = 0
+        while match := self._user_defined.search(text, start):
+            yield text[start : match.start() + 1]
+            start = match.start() + 1
+        yield text[start:]
+
+    def _text(self, token: int | None) -> str:
+        return "" if token is None else self.piece(token).decode(errors="replace")
+
+
+def _stretches(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > MAX_STRETCH:
+        word = LAST_WORD_END.match(text, start, start + MAX_STRETCH)
+        end = word.end() if word else start + MAX_STRETCH
+        yield text[start:end]
+        start = end
+    if text:
+        yield text[start:]
+
+
+def _any_of(words: Iterable[str]) -> re.Pattern[str]:
+    """Captures the longest of the words. Shaped as a trie, since there can be thousands."""
+
+    def branch(tails: list[str]) -> str:
+        options = [
+            re.escape(head) + branch([tail[1:] for tail in group])
+            for head, group in groupby(filter(None, tails), key=lambda tail: tail[0])
+        ]
+        if "" in tails:
+            options.append("")
+        return options[0] if len(options) == 1 else f"(?:{'|'.join(options)})"
+
+    ordered = sorted(filter(None, words))
+    return re.compile(f"({branch(ordered)})" if ordered else "(?!)")

@@ -1,0 +1,157 @@
+"""Decides the tokens of one reply, and when it ends. It knows nothing of slots or batches.
+
+Invariants:
+- Every token goes through the matcher before it joins the reply, whoever chose it.
+- Between calls, a reply has either ended or needs the logits that follow `tokens`.
+- With `on_limit="close"`, a valid ending always fits in the room that is left.
+"""
+
+from __future__ import annotations
+
+import random
+import time
+from collections import Counter, deque
+from typing import Literal
+
+import numpy as np
+
+import grammask
+from gramserve.backend.protocol import Backend, BackendError, Logits
+from gramserve.engine.events import TokenKind
+from gramserve.engine.reports import Reporter
+from gramserve.engine.request import Request
+from gramserve.engine.stats import Stats
+from gramserve.engine.text import ReplyText
+from gramserve.engine.thinking import ThinkingTracker
+
+
+class Reply:
+    def __init__(self, request: Request, choice: int, backend: Backend, stats: Stats) -> None:
+        self.tokens = list(request.prompt)  # and then the reply's
+        self.room = request.token_limit(backend.context.size)
+        self.matcher = request.grammar.matcher() if request.grammar else None
+        # Decided but not yet appended. They wait here only for their logprobs.
+        self.forced: deque[int] = deque()
+        self.reason: Literal["stop", "length"] | None = None
+        self.counts: Counter[TokenKind] = Counter()
+        self._thinking = ThinkingTracker(request.thinking)
+        self.text = ReplyText(request.stop, self._thinking)
+
+        self._request = request
+        self._context = backend.context
+        self._stats = stats
+        self._pieces = request.vocabulary.pieces
+        self._end_ids = frozenset(request.vocabulary.eos_ids)
+        self._mask = np.empty((len(self._pieces) + 31) // 32, np.int32)
+        self._closing = False
+        reports = request.trace or request.logprobs is not None
+        self._reporter = Reporter(request, backend.tokenizer) if reports else None
+        self._sampler = backend.context.sampler(
+            request.sampling, _seed(request.sampling.seed, choice)
+        )
+
+    def start(self) -> None:
+        self._append_forced()
+
+    def extend(self, row: int, guess: int | None) -> None:
+        """Go as far as the logits in `row` allow. `guess` is what was evaluated after them."""
+        logits = self._context.logits(row) if self._reporter else None
+        if self.forced:
+            self._append(self.forced.popleft(), "forced", logits)
+        else:
+            token = self._sample(row)
+            if token in self._end_ids:
+                self._advanced(token)
+                self._end("stop")
+            else:
+                self._append(token, "drafted" if token == guess else "sampled", logits)
+        self._append_forced()
+
+    def close(self) -> None:
+        self._sampler.close()
+
+    def _sample(self, row: int) -> int:
+        if self.matcher is None:
+            return self._sampler.sample(row, None)
+        started = time.perf_counter()
+        self.matcher.fill_bitmask(self._mask)
+        self._stats.mask_seconds += time.perf_counter() - started
+        return self._sampler.sample(row, self._mask)
+
+    def _append_forced(self) -> None:
+        while not self.reason:
+            self._look_ahead()
+            if self.reason or not self.forced or self._request.logprobs is not None:
+                return
+            self._append(self.forced.popleft(), "forced", None)
+
+    def _look_ahead(self) -> None:
+        """End the reply, or queue what must come next, where that needs no model."""
+        if self.forced and self.room:
+            return
+        if self._closing:
+            self._end("length")
+        elif self.matcher and self.matcher.must_end():
+            self._end("stop")
+        elif not self.room:
+            self._end("length")
+        else:
+            self.forced.extend(self._end_of_thinking() or self._forced_by_grammar())
+
+    def _forced_by_grammar(self) -> list[int]:
+        tokens = self.matcher.forced_tokens() if self.matcher else []
+        biases = self._request.sampling.logit_bias
+        for count, token in enumerate(tokens):
+            if biases.get(token, 0) < 0:  # the sampler may find another spelling
+                return tokens[:count]
+        return tokens
+
+    def _end_of_thinking(self) -> list[int]:
+        thinking = self._request.thinking
+        if not thinking or not self._thinking.over_budget or self.text.mid_character:
+            return []
+        marker = grammask.compile(grammask.Choice((thinking.closing,)), self._request.vocabulary)
+        tokens = marker.matcher().closing_tokens()
+        if self.matcher and not all(map(self.matcher.copy().advance, tokens)):
+            return []  # not here, so after the next token
+        return tokens
+
+    def _append(self, token: int, kind: TokenKind, logits: Logits | None) -> None:
+        before, after = self.matcher, self._advanced(token)
+        if before and after and self._leaves_no_ending(after):
+            self._closing = True
+            self.forced = deque(before.closing_tokens())
+            return
+        self.matcher = after
+        self.tokens.append(token)
+        self.room -= 1
+        self.counts[kind] += 1
+        self._stats.count(kind)
+        if kind == "forced":
+            self._sampler.accept(token)
+        reporter = self._reporter
+        report = reporter.report(token, kind, logits, before, after) if reporter else None
+        self.text.add(self._pieces[token], before, report)
+        if self.text.stop_string is not None:
+            self._end("stop")
+
+    def _advanced(self, token: int) -> grammask.Matcher | None:
+        if self.matcher is None:
+            return None
+        after = self.matcher.copy()
+        if not after.advance(token):
+            raise BackendError(f"token {token} was chosen, but the constraint does not allow it")
+        return after
+
+    def _leaves_no_ending(self, after: grammask.Matcher) -> bool:
+        steering = self._request.on_limit == "close" and not self._closing
+        return steering and not after.can_close_within(self.room - 1)
+
+    def _end(self, reason: Literal["stop", "length"]) -> None:
+        self.text.end()
+        self.reason = reason if self.text.stop_string is None else "stop"
+
+
+def _seed(seed: int | None, choice: int) -> int:
+    """Distinct for each choice, and never llama.cpp's 0xFFFFFFFF, which means "pick one"."""
+    return random.Random(None if seed is None else f"{seed % 2**64}:{choice}").getrandbits(31)

@@ -1,0 +1,111 @@
+"""Decides which sequences have a slot.
+
+Invariants:
+- Sequences start in order of arrival, but for those that wait for a shared prefix or a reader.
+- The oldest running sequence is never preempted and always fits, so every request ends.
+"""
+
+import time
+from collections import deque
+
+from gramserve.backend import Backend
+from gramserve.engine.drafts import Drafter, HitRates
+from gramserve.engine.events import Failure
+from gramserve.engine.reply import Reply
+from gramserve.engine.running import Running
+from gramserve.engine.sequence import Sequence
+from gramserve.engine.slots import SlotPool, common_prefix
+from gramserve.engine.stats import Stats
+
+# A reader that is a whole backlog behind, and takes nothing for this long, has gone.
+MAX_UNREAD_SECONDS = 30.0
+
+
+class Scheduler:
+    def __init__(self, backend: Backend, stats: Stats) -> None:
+        self.waiting: deque[Sequence] = deque()
+        self.running: list[Running] = []  # oldest first
+        self.slots = SlotPool(backend.context, stats)
+        self._backend = backend
+        self._context = backend.context
+        self._stats = stats
+        self._hit_rates = HitRates()
+        self._crowded = False  # nothing more starts until something leaves
+
+    def admit(self) -> None:
+        for sequence in tuple(self.waiting):
+            if self._crowded or len(self.running) == self._context.parallel:
+                return
+            if not sequence.done and not sequence.stream.backed_up:
+                with sequence.isolated():
+                    self._try_to_run(sequence)
+
+    def retire(self) -> None:
+        """Free what is no longer needed, and only then tell the readers."""
+        for run in tuple(self.running):
+            if run.sequence.done or run.sequence.stream.backed_up:
+                self._suspend(run)
+                self._crowded = False
+            else:
+                run.sequence.publish()
+        for sequence in tuple(self.waiting):
+            stream = sequence.stream
+            if stream.backed_up and stream.seconds_unread > MAX_UNREAD_SECONDS:
+                stream.put(Failure("client_too_slow", "The reply was not being read."))
+            if sequence.done:
+                self.waiting.remove(sequence)
+                sequence.close()
+
+    def preempt(self) -> None:
+        """Take the youngest sequence's cells. It will evaluate its tokens again."""
+        run = self.running[-1]
+        self.slots.rewind(run.slot, 0)
+        self._suspend(run)
+        self._stats.preemptions += 1
+        self._crowded = bool(self.running)
+
+    def _suspend(self, run: Running) -> None:
+        self.waiting.appendleft(run.sequence)
+        self.running.remove(run)
+        self.slots.release(run.slot)
+
+    def _try_to_run(self, sequence: Sequence) -> None:
+        reply = sequence.reply or self._start(sequence)
+        if reply.reason:  # all of it was forced
+            return
+        prefix = reply.tokens[:-1]  # the last token is always evaluated, for its logits
+        if any(
+            common_prefix(prefix, run.reply.tokens) > len(run.slot.tokens)
+            for run in self.running
+            if not run.generating
+        ):
+            return  # another sequence is about to evaluate these tokens
+        if not self._fits(reply.tokens):
+            self._crowded = True
+            return
+
+        slot = self.slots.acquire(prefix)
+        if sequence.cached_tokens is None:
+            sequence.started_at = time.perf_counter()
+            sequence.cached_tokens = min(len(slot.tokens), len(sequence.request.prompt))
+            self._stats.cached_tokens += sequence.cached_tokens
+        pieces = sequence.request.vocabulary.pieces
+        drafter = Drafter(pieces, self._hit_rates) if self._context.rewinds else None
+        self.running.append(Running(sequence, reply, slot, drafter))
+        self.waiting.remove(sequence)
+
+    def _start(self, sequence: Sequence) -> Reply:
+        sequence.started_at = time.perf_counter()
+        sequence.reply = Reply(sequence.request, sequence.choice, self._backend, self._stats)
+        self._stats.prompt_tokens += len(sequence.request.prompt)
+        sequence.reply.start()
+        return sequence.reply
+
+    def _fits(self, tokens: list[int]) -> bool:
+        """Whether the pool can hold these tokens beside the running ones, as they are now."""
+        lists = [*(run.reply.tokens for run in self.running), tokens]
+        cells = sum(map(len, lists))
+        if cells > self._context.cells:
+            lists.sort()  # then each shares the most with its neighbour
+            cells -= sum(map(common_prefix, lists, lists[1:]))
+        return cells <= self._context.cells

@@ -1,0 +1,78 @@
+"""One choice of one request, from its submission to its last event."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grammask
+from gramserve.backend.protocol import NoTokenAllowed
+from gramserve.engine.events import Delta, Failure, Finish, Timings, Usage
+from gramserve.engine.reply import Reply
+from gramserve.engine.request import Request
+from gramserve.engine.stream import Stream
+
+logger = logging.getLogger(__name__)
+
+
+class Sequence:
+    def __init__(self, request: Request, choice: int, stream: Stream) -> None:
+        self.request = request
+        self.choice = choice
+        self.stream = stream
+        self.reply: Reply | None = None  # from its first turn on
+        self.cached_tokens: int | None = None
+        self.submitted_at = time.perf_counter()
+        self.started_at = 0.0
+        self.prompt_done_at: float | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.stream.ended or bool(self.reply and self.reply.reason)
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Turns an exception into the failure of this request alone."""
+        try:
+            yield
+        except grammask.TooComplex as error:
+            self.stream.put(Failure("constraint_too_complex", str(error)))
+        except NoTokenAllowed as error:
+            self.stream.put(Failure("no_token_allowed", str(error)))
+        except Exception as error:
+            logger.exception("a request failed")
+            self.stream.put(Failure("internal_error", f"Generation failed: {error}"))
+
+    def publish(self) -> None:
+        """Send the reply's new text, and its end if that has come."""
+        if self.reply is None:
+            return
+        text, tokens = self.reply.text.take()
+        if text or tokens:
+            self.stream.put(Delta(self.choice, text, tokens))
+        if reason := self.reply.reason:
+            usage, stop_string = self._usage(self.reply), self.reply.text.stop_string
+            self.stream.put(Finish(self.choice, reason, usage, self._timings(), stop_string))
+
+    def close(self) -> None:
+        self.publish()
+        if self.reply:
+            self.reply.close()
+
+    def _usage(self, reply: Reply) -> Usage:
+        return Usage(
+            prompt_tokens=len(self.request.prompt),
+            cached_tokens=self.cached_tokens or 0,
+            completion_tokens=reply.counts.total(),
+            forced_tokens=reply.counts["forced"],
+            drafted_tokens=reply.counts["drafted"],
+            sampled_tokens=reply.counts["sampled"],
+        )
+
+    def _timings(self) -> Timings:
+        prompt_done_at = self.prompt_done_at or self.started_at
+        return Timings(
+            queue_seconds=self.started_at - self.submitted_at,
+            prompt_seconds=prompt_done_at - self.started_at,
+            completion_seconds=time.perf_counter() - prompt_done_at,
+        )

@@ -1,0 +1,82 @@
+"""Refuses a request that the engine could not serve, or that would harm llama.cpp."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import grammask
+from gramserve.backend import Sampling
+from gramserve.engine.request import Refused, Request
+
+# Wide enough for any real use, and narrow enough that float32 logits stay finite.
+SAMPLING_RANGES = {
+    "temperature": (0, 100),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "frequency_penalty": (-100, 100),
+    "presence_penalty": (-100, 100),
+    "repetition_penalty": (0.01, 100),
+}
+
+
+def validate(request: Request, context_size: int) -> None:
+    vocab_size = len(request.vocabulary)
+    if not request.prompt:
+        raise Refused("invalid_value", "The prompt is empty.", "prompt")
+    if len(request.prompt) >= context_size:
+        raise Refused(
+            "context_length_exceeded",
+            f"The prompt is too long: it has {len(request.prompt)} tokens, and the maximum context"
+            f" length is {context_size} tokens, the reply included.",
+            "prompt",
+        )
+    _check_tokens("prompt", request.prompt, vocab_size)
+    _check_sampling(request.sampling, vocab_size)
+    _check_range("n", request.n, 1, math.inf)
+    _check_range("max_tokens", request.max_tokens or 0, 0, math.inf)
+    _check_range("logprobs", request.logprobs or 0, 0, vocab_size)
+    for stop in request.stop:
+        if any("\ud800" <= character <= "\udfff" for character in stop):
+            raise Refused("invalid_value", "A stop string has a lone surrogate.", "stop")
+    if request.on_limit == "close" and request.grammar:
+        _check_closing(request.grammar.matcher(), request.token_limit(context_size))
+
+
+def _check_sampling(sampling: Sampling, vocab_size: int) -> None:
+    for name, (low, high) in SAMPLING_RANGES.items():
+        _check_range(name, getattr(sampling, name), low, high)
+    biases = sampling.logit_bias
+    _check_tokens("logit_bias", biases, vocab_size)
+    if not all(bias < math.inf for bias in biases.values()):
+        raise Refused("invalid_value", "logit_bias must not be NaN or infinite.", "logit_bias")
+    if len(biases) == vocab_size and max(biases.values()) == -math.inf:
+        raise Refused("invalid_value", "logit_bias bans every token.", "logit_bias")
+
+
+def _check_closing(matcher: grammask.Matcher, limit: int) -> None:
+    try:
+        if matcher.can_close_within(limit):
+            return
+        needed = len(matcher.closing_tokens())
+    except grammask.TooComplex as error:
+        raise Refused("constraint_too_complex", str(error), "on_limit") from error
+    raise Refused(
+        "limit_too_small",
+        f"The shortest valid reply needs {needed} tokens, but max_tokens and the context leave"
+        f" room for {limit}.",
+        "max_tokens",
+    )
+
+
+def _check_tokens(name: str, tokens: Iterable[int], vocab_size: int) -> None:
+    for token in tokens:
+        if not 0 <= token < vocab_size:
+            message = f"{name} has the token {token}, but ids run from 0 to {vocab_size - 1}."
+            raise Refused("invalid_value", message, name)
+
+
+def _check_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:  # NaN fails too
+        bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise Refused("invalid_value", f"{name} must be {bounds}, not {value}.", name)
