@@ -1,8 +1,7 @@
-"""Turns prompt segments into tokens without letting llama.cpp see anything it mishandles.
+"""Turns prompt segments into tokens, and builds the vocabulary for masks.
 
-llama.cpp is only ever given short stretches of plain text. Special tokens are found here,
-because it matches user-defined ones even when told not to, and takes quadratic time over
-many. Long text is cut here, because some of its pre-tokenizers recurse once per character.
+Special tokens are found here and not by llama.cpp, which matches user-defined ones even when
+told not to, and takes quadratic time over many.
 """
 
 from __future__ import annotations
@@ -13,18 +12,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import groupby
+from itertools import chain, groupby, islice
 
 import grammask
+from gramserve.backend.plain import PlainTokenizer
 from gramserve.backend.protocol import Segment
 
-# About 1.3 MB of stack in std::regex.
-MAX_STRETCH = 4096
-# Pre-tokenizers split where a word meets a space or one of these marks, so a cut there is unseen.
-LAST_WORD_END = re.compile(r'.*[^\W_](?=[\s,."，。])', re.DOTALL)
-# No vocabulary merges this with what follows, so it can soak up a space prefix.
-SPACER = "\x02"
-STRAY_BYTE = re.compile("([\udc80-\udcff])")
+# A call into llama.cpp can cost a millisecond, to compile its regex. Past this many distinct
+# texts between special tokens they are tokenized together, which can move a token boundary.
+MAX_SEPARATE_TEXTS = 2048
 
 
 @dataclass(frozen=True)
@@ -56,8 +52,7 @@ class SegmentTokenizer:
         self.special_tokens = {**lexicon.control, **lexicon.user_defined}
         self._special = _any_of(self.special_tokens)
         self._user_defined = _any_of(lexicon.user_defined)
-        self._spacer_length = len(lexicon.tokenize(SPACER)) if lexicon.prefixes_start else 0
-        self._byte_tokens = {p[0]: token for token, p in enumerate(lexicon.pieces) if len(p) == 1}
+        self._plain = PlainTokenizer(lexicon.tokenize, lexicon.pieces, lexicon.prefixes_start)
         self._vocabularies: dict[frozenset[str], grammask.Vocabulary] = {}
         self._building = threading.Lock()
 
@@ -69,16 +64,15 @@ class SegmentTokenizer:
     def encode(self, segments: Sequence[Segment], *, add_bos: bool = False) -> list[int]:
         lexicon = self._lexicon
         texts, specials = self._partition(segments)
-        plain = cache(self._plain)  # a call into llama.cpp can cost a regex compilation
-        tokens: list[int] = []
-        for before, text, after in zip([None, *specials], texts, [*specials, None], strict=True):
-            if before in lexicon.strips_right:
-                text = text.lstrip(string.whitespace)
-            if after in lexicon.strips_left:
-                text = text.rstrip(string.whitespace)
-            tokens += plain(text, before is None or lexicon.prefixes_after_special)
-            if after is not None:
-                tokens.append(after)
+        for index, special in enumerate(specials):
+            if special in lexicon.strips_left:
+                texts[index] = texts[index].rstrip(string.whitespace)
+            if special in lexicon.strips_right:
+                texts[index + 1] = texts[index + 1].lstrip(string.whitespace)
+        tokens = self._encode_text(texts[0], prefixed=True)
+        for special, following in zip(specials, self._encode_texts(texts[1:]), strict=True):
+            tokens.append(special)
+            tokens += following
         if add_bos and lexicon.adds_bos and lexicon.bos is not None and tokens[:1] != [lexicon.bos]:
             tokens.insert(0, lexicon.bos)
         return tokens
@@ -107,17 +101,10 @@ class SegmentTokenizer:
         )
 
     def _encode_reply(self, specials: re.Pattern[str], data: bytes) -> list[int]:
-        """Tokenize bytes from the middle of a reply, which may cut a character at either end."""
+        """Tokenize text from the middle of a reply."""
         tokens: list[int] = []
-        for i, part in enumerate(specials.split(data.decode(errors="surrogateescape"))):
-            if i % 2:
-                tokens.append(self.special_tokens[part])
-                continue
-            for j, text in enumerate(STRAY_BYTE.split(part)):
-                if j % 2:
-                    tokens.append(self._byte_tokens[ord(text) & 0xFF])
-                else:
-                    tokens += self._plain(text, prefixed=False)
+        for index, part in enumerate(specials.split(data.decode(errors="replace"))):
+            tokens += [self.special_tokens[part]] if index % 2 else self._encode_text(part, False)
         return tokens
 
     def _partition(self, segments: Sequence[Segment]) -> tuple[list[str], list[int]]:
@@ -133,19 +120,21 @@ class SegmentTokenizer:
             texts += ([following] for following in rest[1::2])
         return ["".join(parts) for parts in texts], specials
 
-    def _plain(self, text: str, prefixed: bool) -> list[int]:
-        """Tokenize text with no special token in the result."""
-        tokenize = cache(self._tokenize_stretch)
-        tokens: list[int] = []
-        for part in self._break_user_defined(text):
-            for stretch in _stretches(part):
-                tokens += tokenize(stretch, prefixed and not tokens)
-        return tokens
+    def _encode_texts(self, texts: list[str]) -> Iterator[list[int]]:
+        """Tokenize the texts that follow special tokens."""
+        prefixed = self._lexicon.prefixes_after_special
+        if len(set(texts)) <= MAX_SEPARATE_TEXTS:
+            yield from map(cache(partial(self._encode_text, prefixed=prefixed)), texts)
+            return
+        broken = [list(self._break_user_defined(" " * prefixed + t if t else t)) for t in texts]
+        encoded = self._plain.encode_apart(list(chain.from_iterable(broken)), prefixed=False)
+        for parts in broken:
+            yield list(chain.from_iterable(islice(encoded, len(parts))))
 
-    def _tokenize_stretch(self, text: str, prefixed: bool) -> list[int]:
-        if self._spacer_length and not prefixed:
-            return self._lexicon.tokenize(SPACER + text)[self._spacer_length :]
-        return self._lexicon.tokenize(text)
+    def _encode_text(self, text: str, prefixed: bool) -> list[int]:
+        """Tokenize text with no special token in the result."""
+        parts = list(self._break_user_defined(text))
+        return list(chain.from_iterable(self._plain.encode_apart(parts, prefixed)))
 
     def _break_user_defined(self, text: str) -> Iterator[str]:
         """Cut after the first character of each user-defined token, so that none is whole."""
@@ -157,17 +146,6 @@ class SegmentTokenizer:
 
     def _text(self, token: int | None) -> str:
         return "" if token is None else self.piece(token).decode(errors="replace")
-
-
-def _stretches(text: str) -> Iterator[str]:
-    start = 0
-    while len(text) - start > MAX_STRETCH:
-        word = LAST_WORD_END.match(text, start, start + MAX_STRETCH)
-        end = word.end() if word else start + MAX_STRETCH
-        yield text[start:end]
-        start = end
-    if text:
-        yield text[start:]
 
 
 def _any_of(words: Iterable[str]) -> re.Pattern[str]:
