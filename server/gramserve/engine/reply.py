@@ -41,7 +41,7 @@ class Reply:
         self._context = backend.context
         self._stats = stats
         self._pieces = request.vocabulary.pieces
-        self._end_ids = frozenset(request.vocabulary.eos_ids)
+        self._end_ids = request.vocabulary.eos_ids
         self._mask = np.empty((len(self._pieces) + 31) // 32, np.int32)
         self._closing = False
         reports = request.trace or request.logprobs is not None
@@ -107,11 +107,10 @@ class Reply:
         return tokens
 
     def _end_of_thinking(self) -> list[int]:
-        thinking = self._request.thinking
-        if not thinking or not self._thinking.over_budget or self.text.mid_character:
+        thinking, encode = self._request.thinking, self._request.vocabulary.encode
+        if not (thinking and encode and self._thinking.over_budget) or self.text.mid_character:
             return []
-        marker = grammask.compile(grammask.Choice((thinking.closing,)), self._request.vocabulary)
-        tokens = marker.matcher().closing_tokens()
+        tokens = list(encode(thinking.closing.encode()))
         if self.matcher and not all(map(self.matcher.copy().advance, tokens)):
             return []  # not here, so after the next token
         return tokens

@@ -1,0 +1,58 @@
+import gc
+
+import pytest
+
+from gramserve.backend import BackendError, Segment
+from gramserve.backend.load import load_backend
+
+
+def test_defaults_follow_the_model_and_loading_is_silent(tiny_path, capfd):
+    context = load_backend(tiny_path).context
+    assert (context.size, context.rewinds) == (512, True)
+    assert context.slots > context.parallel > 1
+    context.close()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_pool_may_be_larger_than_the_longest_sequence(tiny_path):
+    context = load_backend(tiny_path, context=2048, threads=1).context
+    assert (context.size, context.cells) == (512, 2048)
+    context.close()
+
+
+def test_the_most_slots_fit_in_the_smallest_context(tiny_path):
+    context = load_backend(tiny_path, context=256, parallel=128, threads=1).context
+    assert context.slots == 256
+    context.close()
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda data: b"not a model, at all, by any means", "magic"),
+        (lambda data: data[: len(data) // 2], "corrupted or incomplete"),
+        (lambda data: data.replace(b"llama", b"lemur", 1), "unknown model architecture"),
+    ],
+)
+def test_a_bad_file_gets_one_line_with_the_cause(tiny_path, capfd, damage, reason):
+    tiny_path.write_bytes(damage(tiny_path.read_bytes()))
+    with pytest.raises(BackendError, match=reason) as caught:
+        load_backend(tiny_path)
+    assert "\n" not in str(caught.value)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("setting", ["threads", "context", "parallel"])
+@pytest.mark.parametrize("value", [0, -1, 2**32])
+def test_settings_out_of_range_are_named(tiny_path, setting, value):
+    with pytest.raises(BackendError, match=setting):
+        load_backend(tiny_path, **{setting: value})
+
+
+def test_the_tokenizer_outlives_the_context(tiny_path):
+    tokenizer, context = load_backend(tiny_path, threads=1)
+    before = tokenizer.encode([Segment("ab cd")])
+    context.close()
+    del context
+    gc.collect()
+    assert tokenizer.encode([Segment("ab cd")]) == before

@@ -1,0 +1,71 @@
+"""The engine on llama.cpp, for each kind of memory: reuse must not change a logprob."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from gramserve.backend import Sampling
+from gramserve.backend.load import load_backend
+from gramserve.backend.protocol import Span
+from gramserve.engine import Engine, Request
+from tests.server.backend.tiny import LAYERS, write_model
+from tests.server.engine.harness import read
+
+END = 2
+
+
+@pytest.fixture(params=LAYERS)
+def rig(request, tmp_path):
+    path = write_model(tmp_path / "tiny.gguf", request.param)
+    engine = Engine(load_backend(path, threads=1, context=256, parallel=4))
+    oracle = load_backend(path, threads=1, context=256).context
+
+    def generate(prompts, **settings):
+        """Each choice of each prompt, checked against one evaluation from an empty context."""
+        # Few likely tokens, so that replies repeat themselves and get drafts.
+        bias = {END: -math.inf, 261: 9.0, 262: 7.0}
+        sampling = Sampling(logit_bias=bias, seed=1)
+        vocabulary = engine.tokenizer.vocabulary()
+        streams = [
+            engine.submit(Request(prompt, vocabulary, sampling=sampling, logprobs=0, **settings))
+            for prompt in prompts
+        ]
+        results = []
+        for prompt, stream in zip(prompts, streams, strict=True):
+            for result in read(stream):
+                oracle.truncate(0, 0)
+                oracle.decode([Span(0, 0, [*prompt, *result.ids], len(result.ids) + 1)])
+                for row, token in enumerate(result.tokens, len(prompt) - 1):
+                    logits = oracle.logits(row)
+                    expected = logits[token.id] - np.logaddexp.reduce(logits)
+                    assert token.logprob == pytest.approx(expected, abs=0.05)
+                results.append(result)
+        return results
+
+    yield engine, generate
+    engine.close()
+    oracle.close()
+
+
+def prompt_of(length, seed):
+    return tuple(random.Random(seed).choices(range(4, 270), k=length))
+
+
+def test_turns_branches_and_choices(rig):
+    _, generate = rig
+    prompt = prompt_of(60, 0)
+    first, *siblings = generate([prompt], n=3, max_tokens=20)
+    assert all(sibling.usage.cached_tokens >= 54 for sibling in siblings)
+    (turn,) = generate([(*prompt, *first.ids, 9, 9)], max_tokens=20)
+    assert turn.usage.cached_tokens >= 54
+    generate([prompt[:30] + prompt_of(10, 1), prompt], max_tokens=20)
+
+
+def test_a_crowded_pool_loses_no_request(rig, request):
+    engine, generate = rig
+    shared = prompt_of(20, 0)
+    results = generate([shared + prompt_of(20, seed) for seed in range(1, 7)], max_tokens=100)
+    assert [len(result.ids) for result in results] == [100] * 6
+    assert engine.stats().preemptions or "mamba" in request.node.name  # which has no cells

@@ -1,0 +1,61 @@
+import itertools
+import math
+import random
+from collections import Counter
+
+from grammask import Regex
+from gramserve.backend import Sampling
+from gramserve.engine import drafts
+from tests.server.engine.harness import read
+
+NOTE = "Send 4815162342 crates to Zyxwv Qjklm by Friday"
+
+
+def test_copied_text_takes_fewer_steps(start):
+    rig = start(NOTE)
+    result = rig.run(Regex(r"[\w ]+"), prompt=f"Repeat: {NOTE}.")
+    assert result.text == NOTE
+    assert len(rig.model.batches) < result.usage.completion_tokens / 2
+    assert len(rig.model.batches) == result.usage.sampled_tokens + 1
+
+
+def test_the_grammar_cuts_a_draft(start):
+    rig = start("Send 4815162342")
+    assert rig.run(Regex(r"[A-Z]\w+ \d+"), prompt=f"Repeat: {NOTE}.").usage.drafted_tokens
+    later = {token for batch in rig.model.batches[1:] for token in batch[0].tokens}
+    assert rig.ids[b"c"] not in later
+
+
+def test_drafting_backs_off_and_comes_back(start):
+    noise = "".join(random.Random(0).choices("pqwxyz", k=600))
+    rig = start(noise)
+    rig.run(Regex("[a-z]+"))
+    assert rig.engine.stats().rejected_drafts < 0.1 * len(noise)
+    rig.model.script = noise[:200]
+    assert rig.run(Regex("[a-z]+"), prompt=noise + ":").usage.drafted_tokens > 100
+
+
+def test_a_full_batch_has_no_drafts(start):
+    rig = start(NOTE, max_batch=1)
+    result = rig.run(prompt=f"Repeat: {NOTE}.")
+    assert (result.text, result.usage.drafted_tokens) == (NOTE, 0)
+
+
+def test_drafts_leave_the_distribution_unchanged(start, monkeypatch):
+    """Chi-squared against the exact probabilities of a masked Markov chain."""
+    monkeypatch.setattr(drafts, "TOKEN_COST", 0.01)  # guess at every chance
+    after = {"x": {"x": 0.2, "y": 0.5, "z": 0.3}, "y": {"x": 0.6, "y": 0.3, "z": 0.1}}
+    rig = start(lambda prompt, reply: after[(prompt + reply)[-1]])
+    seen = Counter()
+    for seed in range(10):
+        stream = rig.submit(Regex("[xy]{4}"), prompt="xyxyxyx", n=200, sampling=Sampling(seed=seed))
+        seen.update(result.text for result in read(stream))
+    stats = rig.engine.stats()
+    assert min(stats.drafted_tokens, stats.rejected_drafts) > 1000
+
+    chi_squared = 0
+    for letters in itertools.product("xy", repeat=4):
+        steps = itertools.pairwise(("x", *letters))
+        expected = seen.total() * math.prod(after[a][b] / (1 - after[a]["z"]) for a, b in steps)
+        chi_squared += (seen["".join(letters)] - expected) ** 2 / expected
+    assert chi_squared < 37.7  # 15 degrees of freedom, p = 0.001
