@@ -1,0 +1,87 @@
+"""The route class of every POST: a bounded body, read as JSON whatever its Content-Type says."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from anyio import CancelScope, to_thread
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect
+
+from gramserve.api import limits
+from gramserve.api.errors import ApiError, invalid
+from gramserve.api.json_text import BadJson, parse_json
+from gramserve.api.wire import validation_error
+
+
+class JsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_json(request: Request) -> Response:
+            body = await _read(request)
+            fields = await to_thread.run_sync(_parse, body)
+            try:
+                with _while_connected(request):
+                    return await handle(_ParsedRequest(request, body, fields))
+            except RequestValidationError as error:
+                raise validation_error(error.errors(), error.body) from None
+
+        return handle_json
+
+
+@contextmanager
+def _while_connected(request: Request) -> Iterator[None]:
+    """Stop the work inside when the client leaves. After the body, nothing else is received."""
+    with CancelScope() as scope:
+        leaving = asyncio.ensure_future(request.receive())
+        leaving.add_done_callback(lambda _: scope.cancel())
+        try:
+            yield
+        finally:
+            leaving.cancel()
+    if scope.cancelled_caught:
+        raise ClientDisconnect
+
+
+class _ParsedRequest(Request):
+    def __init__(self, request: Request, body: bytes, fields: dict[str, Any]) -> None:
+        # curl -d labels its data as a form. Pages from other origins are stopped by `Guard`.
+        MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+        super().__init__(request.scope, request.receive)
+        self._body = body
+        self._fields = fields
+
+    async def json(self) -> dict[str, Any]:
+        return self._fields
+
+
+async def _read(request: Request) -> bytes:
+    _check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        _check_size(len(body))
+    return bytes(body)
+
+
+def _check_size(size: int) -> None:
+    if size > limits.BODY_BYTES:
+        message = f"The request body is larger than the limit of {limits.BODY_BYTES} bytes."
+        raise ApiError(message, code="request_too_large", status=413)
+
+
+def _parse(body: bytes) -> dict[str, Any]:
+    try:
+        fields = parse_json(body)
+    except BadJson as error:
+        if error.path:
+            raise invalid(error.path, str(error)) from None
+        raise ApiError(f"The request body: {error}", code="invalid_json") from None
+    if not isinstance(fields, dict):
+        raise ApiError("The request body must be a JSON object.", code="invalid_json")
+    return fields

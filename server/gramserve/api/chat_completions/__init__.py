@@ -1,0 +1,1 @@
+"""/v1/chat/completions: its request as a job, and pieces as its reply."""

@@ -1,0 +1,16 @@
+"""What clients may ask for. Each limit is above what real agents send."""
+
+BODY_BYTES = 8 * 2**20
+JSON_DEPTH = 200
+JSON_VALUES = 1_000_000
+NUMBER_CHARACTERS = 400  # enough to write any double in full
+
+MESSAGES = 10_000
+TOOLS = 1024
+CHOICES = 64  # n, times the number of prompts
+STOP_STRINGS = 64
+STOP_CHARACTERS = 1024
+TRIGGERS = 256
+TOP_LOGPROBS = 20
+
+PREPARING = 256  # requests whose prompt or constraint is not ready for the engine yet

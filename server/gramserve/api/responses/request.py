@@ -1,0 +1,186 @@
+"""The body of a Responses request."""
+
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from gramserve import chat
+from gramserve.api import limits
+from gramserve.api.constraints import requested_constraint
+from gramserve.api.fields import TokenLimit, TopLogprobs
+from gramserve.api.formats import ResponseFormat
+from gramserve.api.job import Job
+from gramserve.api.messages import (
+    Arguments,
+    Content,
+    ConversationFields,
+    Effort,
+    Function,
+    ToolChoice,
+    ToolMode,
+    text_of,
+)
+from gramserve.api.wire import Closed, Texts, Wire
+
+
+class MessageItem(Wire):
+    type: Literal["message"] = "message"
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Content
+
+
+class ReasoningItem(Wire):
+    type: Literal["reasoning"]
+    content: Content = ""
+    summary: Content = ""
+
+
+class CallItem(Wire):
+    type: Literal["function_call"]
+    call_id: str
+    name: str
+    arguments: Arguments = "{}"
+
+
+class ResultItem(Wire):
+    type: Literal["function_call_output"]
+    call_id: str
+    output: Content
+
+
+def _label(item: Any) -> Any:
+    """Clients leave out the type of a message, and of a reference to a stored item."""
+    if not isinstance(item, dict) or item.get("type") is not None:
+        return item
+    return item | {"type": "item_reference" if item.keys() == {"id"} else "message"}
+
+
+_Item = MessageItem | ReasoningItem | CallItem | ResultItem
+Item = Annotated[
+    _Item, Field(discriminator="type"), BeforeValidator(_label, json_schema_input_type=_Item)
+]
+Items = Annotated[list[Item], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
+
+
+class _OfTypeFunction(Wire):
+    type: Literal["function"]
+
+
+class FunctionTool(Function, _OfTypeFunction):
+    pass
+
+
+class NamedFunction(_OfTypeFunction):
+    name: str
+
+
+class AllowedFunctions(Wire):
+    type: Literal["allowed_tools"]
+    mode: Literal["auto", "required"]
+    tools: list[NamedFunction] = Field(max_length=limits.TOOLS)
+
+
+class TextOptions(Closed):
+    format: ResponseFormat | None = None
+    verbosity: str = Field(default="", description="Has no effect.")
+
+
+class ReasoningOptions(Wire):
+    effort: Effort | None = None
+
+
+class ResponseRequest(ConversationFields):
+    hints: ClassVar[tuple[str, ...]] = (
+        *(name for name in ConversationFields.hints if name != "metadata"),
+        "max_tool_calls",  # of hosted tools
+    )
+    idle: ClassVar[dict[str, tuple[Any, ...]]] = ConversationFields.idle | {
+        "background": (False,),
+        "context_management": ([],),
+        "conversation": (),
+        "previous_response_id": (),
+        "prompt": (),
+        "truncation": ("disabled",),
+    }
+
+    input: str | Items
+    instructions: str | None = None
+    text: TextOptions = TextOptions()
+    tools: list[FunctionTool] = Field([], max_length=limits.TOOLS)
+    tool_choice: (
+        ToolMode | Annotated[NamedFunction | AllowedFunctions, Field(discriminator="type")]
+    ) = "auto"
+    reasoning: ReasoningOptions = ReasoningOptions()
+    max_output_tokens: TokenLimit = -1
+    include: Texts = Field([])
+    top_logprobs: TopLogprobs = 0
+    metadata: dict[str, str] = Field({}, fail_fast=True)
+
+    def job(self) -> Job:
+        requested = requested_constraint(self, self.text.format, "text.format")
+        conversation = self.conversation_of(
+            self._messages(), [*self.tools], self._tool_choice(), requested, self.reasoning.effort
+        )
+        wants_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
+        return Job(
+            conversation,
+            requested,
+            self,
+            max_tokens=self.max_output_tokens,
+            params={
+                "prompt": "input",
+                "messages": "input",
+                "max_tokens": "max_output_tokens",
+                "reasoning_effort": "reasoning.effort",
+            },
+            logprobs=self.top_logprobs if wants_logprobs else None,
+        )
+
+    def _messages(self) -> list[chat.Message]:
+        messages = [chat.Message("system", self.instructions)] if self.instructions else []
+        if isinstance(self.input, str):
+            return [*messages, chat.Message("user", self.input)]
+        for item in self.input:
+            message = _message(item)
+            if messages and _continues(messages[-1], message):
+                message = _joined(messages.pop(), message)
+            messages.append(message)
+        return messages
+
+    def _tool_choice(self) -> ToolChoice:
+        match self.tool_choice:
+            case NamedFunction(name=name):
+                return ToolChoice("required", (name,), once=True)
+            case AllowedFunctions(mode=mode, tools=tools):
+                return ToolChoice(mode, tuple(tool.name for tool in tools))
+            case mode:
+                return ToolChoice(mode)
+
+
+def _message(item: _Item) -> chat.Message:
+    match item:
+        case MessageItem(role=role):
+            return chat.Message("system" if role == "developer" else role, text_of(item.content))
+        case ReasoningItem():
+            return chat.Message("assistant", reasoning=text_of(item.content or item.summary))
+        case CallItem():
+            call = chat.ToolCall(item.call_id, item.name, item.arguments)
+            return chat.Message("assistant", tool_calls=(call,))
+        case ResultItem():
+            return chat.Message("tool", text_of(item.output), tool_call_id=item.call_id)
+
+
+def _continues(earlier: chat.Message, later: chat.Message) -> bool:
+    """One assistant turn is several items: its reasoning, its text and each of its calls."""
+    repeats = (earlier.content and later.content) or (earlier.reasoning and later.reasoning)
+    return earlier.role == later.role == "assistant" and bool(earlier.tool_calls or not repeats)
+
+
+def _joined(earlier: chat.Message, later: chat.Message) -> chat.Message:
+    return replace(
+        earlier,
+        content=earlier.content + later.content,
+        reasoning=earlier.reasoning + later.reasoning,
+        tool_calls=earlier.tool_calls + later.tool_calls,
+    )

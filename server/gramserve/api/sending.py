@@ -1,0 +1,59 @@
+"""Sends a reply: as JSON, or as server-sent events that end in an error event on a failure."""
+
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from fastapi import Response
+from pydantic_core import to_json
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from gramserve.api.errors import ApiError
+from gramserve.api.exchange import Exchange
+
+_STALLED_SECONDS = 60  # a client that takes no bytes for this long loses its connection
+
+Payload = Mapping[str, Any]
+
+# For the OpenAPI document of a route that can stream.
+ALSO_STREAMS: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "The reply or, with `stream`, its parts as server-sent events.",
+        "content": {"text/event-stream": {}},
+    }
+}
+
+
+def json_reply(payload: Payload) -> Response:
+    return Response(to_json(payload), media_type="application/json")
+
+
+def event_stream(
+    exchange: Exchange,
+    payloads: AsyncGenerator[Payload],
+    on_error: Callable[[ApiError], Sequence[Payload]] = lambda error: [error.body()],
+    *,
+    named: bool = False,
+) -> EventSourceResponse:
+    """`named` events carry their type, as in the Responses API; others end with [DONE]."""
+
+    def encode(payload: Payload) -> ServerSentEvent:
+        name = payload["type"] if named else None
+        return ServerSentEvent(to_json(payload).decode(), event=name, sep="\n")
+
+    async def events() -> AsyncIterator[ServerSentEvent]:
+        try:
+            async with aclosing(payloads):
+                async for payload in payloads:
+                    yield encode(payload)
+        except Exception as cause:
+            for payload in on_error(exchange.fail(cause)):
+                yield encode(payload)
+        if not named:
+            yield ServerSentEvent("[DONE]", sep="\n")
+
+    # At shutdown it is the engine that ends streams, each with an error event, at its deadline.
+    return EventSourceResponse(
+        events(), sep="\n", send_timeout=_STALLED_SECONDS, shutdown_grace_period=math.inf
+    )

@@ -1,0 +1,91 @@
+"""The base of every request model, and the error that a failed validation becomes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from gramserve.api.errors import ApiError, field_path, invalid, unsupported
+from gramserve.api.json_text import parse_json
+
+
+def allow_nulls(schema: dict[str, Any]) -> None:
+    """Say in the OpenAPI document what `Wire` does: an optional field may be null."""
+    for name, field in schema["properties"].items():
+        if name not in schema.get("required", ()):
+            members = field.pop("anyOf", None) or [field.copy()]
+            members = [member for member in members if member != {"type": "null"}]
+            schema["properties"][name] = {"anyOf": [*members, {"type": "null"}]}
+
+
+class Wire(BaseModel):
+    """A part of a request. Null means absent, and keys that clients replay are passed over."""
+
+    model_config = ConfigDict(strict=True, frozen=True, json_schema_extra=allow_nulls)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {name: value for name, value in data.items() if value is not None}
+
+
+class Closed(Wire):
+    """A part in which an unknown key is an error, since it may be a misspelt constraint."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def from_text(value: Any) -> Any:
+    return parse_json(value.removeprefix("\ufeff")) if isinstance(value, str) else value
+
+
+JsonObject = dict[str, Any]
+ObjectOrText = Annotated[
+    JsonObject, BeforeValidator(from_text, json_schema_input_type=JsonObject | str)
+]
+TokenId = Annotated[int, Field(ge=0, lt=2**31)]
+TokenIds = Annotated[list[TokenId], Field(fail_fast=True)]
+Texts = Annotated[list[str], Field(fail_fast=True)]
+
+
+def validation_error(problems: Sequence[Mapping[str, Any]], body: Any) -> ApiError:
+    """The most specific of pydantic's problems: a union reports one for each of its members."""
+    located = [(_steps(problem, body), problem) for problem in problems]
+    steps, problem = max(
+        located, key=lambda pair: (len(pair[0]), not pair[1]["type"].endswith("_type"))
+    )
+    param, context = field_path(steps), problem.get("ctx", {})
+    match problem["type"]:
+        case "missing":
+            return invalid(param, "this field is required", "missing_required_parameter")
+        case "extra_forbidden":
+            return invalid(param, "this server has no such field", "unknown_parameter")
+        case "none_required":
+            return unsupported(param, "this field is not supported")
+        case "literal_error":
+            given = f"{problem['input']!r:.60}"
+            return unsupported(param, f"{given} is not supported; use {context['expected']}")
+        case "union_tag_invalid":
+            given = f"{context['tag']!r:.60}"
+            return unsupported(param, f"{given} is not supported; use {context['expected_tags']}")
+        case "value_error":
+            return invalid(param, str(context["error"]))
+        case "model_type" | "model_attributes_type" | "dict_type":
+            return invalid(param, "Input should be an object")
+        case _:
+            return invalid(param, problem["msg"])
+
+
+def _steps(problem: Mapping[str, Any], body: Any) -> list[str | int]:
+    """A problem's path through the body, less pydantic's labels for the members of a union."""
+    steps = []
+    for step in problem["loc"][1:]:
+        in_list = isinstance(body, list) and isinstance(step, int)
+        if in_list or (isinstance(body, dict) and step in body):
+            steps.append(step)
+            body = body[step]
+    if problem["type"] == "missing" and problem["loc"][-1] not in steps[-1:]:
+        steps.append(problem["loc"][-1])
+    return steps
