@@ -8,7 +8,7 @@ from gramserve.backend.context import LlamaContext
 from gramserve.backend.cores import usable_cores
 from gramserve.backend.lexicon import read_lexicon
 from gramserve.backend.model import Model
-from gramserve.backend.protocol import Backend, BackendError, Tokenizer
+from gramserve.backend.protocol import Backend, BackendError, Span, Tokenizer
 from gramserve.backend.tokenizer import SegmentTokenizer
 
 # The whole pool is allocated at the start, and models are trained for up to a million tokens.
@@ -24,6 +24,7 @@ MAX_PARALLEL = 128  # llama.cpp has 256 slots
 MIN_CONTEXT = 256  # llama.cpp asserts that a batch, and so the pool, has a token for each slot
 MAX_CONTEXT = 2**24
 MAX_THREADS = 512
+MAX_LAYERS = 2**31 - 1
 
 
 def load_backend(
@@ -41,23 +42,25 @@ def load_backend(
     _check_range("threads", threads, 1, MAX_THREADS)
     _check_range("context", context, MIN_CONTEXT, MAX_CONTEXT)
     _check_range("parallel", parallel, 1, MAX_PARALLEL)
+    _check_range("gpu_layers", gpu_layers, ALL_LAYERS, MAX_LAYERS)
     model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
     if not model.generates_text():
         raise BackendError(f"cannot serve {path}: it is not a decoder-only text model")
     trained = llama_cpp.llama_model_n_ctx_train(model.handle) or DEFAULT_CONTEXT
     on_gpu = gpu_layers != 0 and llama_cpp.llama_supports_gpu_offload()
     parallel = parallel or DEFAULT_PARALLEL
-    return Backend(
-        SegmentTokenizer(read_lexicon(model)),
-        LlamaContext(
-            model,
-            cells=context or max(MIN_CONTEXT, min(trained, DEFAULT_CONTEXT)),
-            parallel=parallel,
-            slots=max(SLOTS_PER_REPLY * parallel, parallel + MIN_CACHE_SLOTS),
-            max_batch=GPU_BATCH if on_gpu else CPU_BATCH,
-            threads=threads or usable_cores(),
-        ),
+    pool = LlamaContext(
+        model,
+        cells=context or max(MIN_CONTEXT, min(trained, DEFAULT_CONTEXT)),
+        parallel=parallel,
+        slots=max(SLOTS_PER_REPLY * parallel, parallel + MIN_CACHE_SLOTS),
+        max_batch=GPU_BATCH if on_gpu else CPU_BATCH,
+        threads=threads or usable_cores(),
     )
+    # Page the weights in now, so that the first request does not wait for the disk.
+    pool.decode([Span(slot=0, position=0, tokens=[0], outputs=1)])
+    pool.truncate(0, 0)
+    return Backend(SegmentTokenizer(read_lexicon(model)), pool)
 
 
 def load_tokenizer(path: Path) -> Tokenizer:

@@ -1,4 +1,8 @@
-"""Continuous batching on one thread: requests in, events out."""
+"""Continuous batching on one thread: requests in, events out.
+
+Reading order: `loop`, then `scheduler`, `slots` and `batch` for who runs, then `running`,
+`reply` and `text` for what a reply becomes.
+"""
 
 from gramserve.engine.engine import Engine, Health
 from gramserve.engine.events import (

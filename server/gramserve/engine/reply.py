@@ -24,13 +24,16 @@ from gramserve.engine.stats import Stats
 from gramserve.engine.text import ReplyText
 from gramserve.engine.thinking import ThinkingTracker
 
+# Forced tokens to append in one step. A grammar can force millions, and others are waiting.
+MAX_FORCED_RUN = 256
+
 
 class Reply:
     def __init__(self, request: Request, choice: int, backend: Backend, stats: Stats) -> None:
         self.tokens = list(request.prompt)  # and then the reply's
         self.room = request.token_limit(backend.context.size)
         self.matcher = request.grammar.matcher() if request.grammar else None
-        # Decided but not yet appended. They wait here only for their logprobs.
+        # Decided but not yet appended. They wait for their logprobs, or for the next step.
         self.forced: deque[int] = deque()
         self.reason: Literal["stop", "length"] | None = None
         self.counts: Counter[TokenKind] = Counter()
@@ -79,11 +82,13 @@ class Reply:
         return self._sampler.sample(row, self._mask)
 
     def _append_forced(self) -> None:
+        allowance = MAX_FORCED_RUN if self._request.logprobs is None else 0
         while not self.reason:
             self._look_ahead()
-            if self.reason or not self.forced or self._request.logprobs is not None:
+            if self.reason or not self.forced or not allowance:
                 return
             self._append(self.forced.popleft(), "forced", None)
+            allowance -= 1
 
     def _look_ahead(self) -> None:
         """End the reply, or queue what must come next, where that needs no model."""

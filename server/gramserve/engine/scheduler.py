@@ -19,6 +19,8 @@ from gramserve.engine.stats import Stats
 
 # A reader that is a whole backlog behind, and takes nothing for this long, has gone.
 MAX_UNREAD_SECONDS = 30.0
+# Starting a reply runs its grammar, which may be costly. The rest start in later steps.
+MAX_ADMIT_SECONDS = 0.1
 
 
 class Scheduler:
@@ -33,12 +35,15 @@ class Scheduler:
         self._crowded = False  # nothing more starts until something leaves
 
     def admit(self) -> None:
+        deadline = time.perf_counter() + MAX_ADMIT_SECONDS
         for sequence in tuple(self.waiting):
             if self._crowded or len(self.running) == self._context.parallel:
                 return
             if not sequence.done and not sequence.stream.backed_up:
                 with sequence.isolated():
                     self._try_to_run(sequence)
+                if time.perf_counter() > deadline:
+                    return
 
     def retire(self) -> None:
         """Free what is no longer needed, and only then tell the readers."""

@@ -10,7 +10,7 @@ from functools import partial
 
 from gramserve.engine.events import Event, Failure, Finish
 
-# With this many events unread, the request's sequences give up their slots.
+# With this many events unread, a request gives up its slots until its reader has caught up.
 MAX_BACKLOG = 512
 
 
@@ -19,6 +19,7 @@ class Stream:
 
     def __init__(self, choices: int) -> None:
         self.ended = False  # nothing more will be put
+        self.backed_up = False
         self._unfinished = choices
         self._events: deque[Event] = deque()
         self._last_read = time.monotonic()
@@ -36,6 +37,7 @@ class Stream:
                     if event is None:
                         if self.ended:
                             return
+                        self.backed_up = False
                         ready.clear()
                         self._wake_reader = wake
                 if event is None:
@@ -56,13 +58,10 @@ class Stream:
             if self.ended:
                 return
             self._events.append(event)
+            self.backed_up |= len(self._events) >= MAX_BACKLOG
             self._unfinished -= isinstance(event, Finish)
             self.ended = isinstance(event, Failure) or not self._unfinished
             self._wake()
-
-    @property
-    def backed_up(self) -> bool:
-        return len(self._events) >= MAX_BACKLOG
 
     @property
     def seconds_unread(self) -> float:

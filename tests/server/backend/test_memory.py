@@ -2,10 +2,12 @@
 
 import math
 import random
+import re
 
 import numpy as np
 import pytest
 
+import grammask
 from gramserve.backend import Sampling
 from gramserve.backend.load import load_backend
 from gramserve.backend.protocol import Span
@@ -61,6 +63,15 @@ def test_turns_branches_and_choices(rig):
     (turn,) = generate([(*prompt, *first.ids, 9, 9)], max_tokens=20)
     assert turn.usage.cached_tokens >= 54
     generate([prompt[:30] + prompt_of(10, 1), prompt], max_tokens=20)
+
+
+def test_forced_and_masked_tokens(rig):
+    engine, generate = rig
+    pattern = "(abcd [a-h]{2,5}é;){3}"
+    grammar = grammask.compile(grammask.Regex(pattern), engine.tokenizer.vocabulary())
+    for result in generate([prompt_of(30, 0)], grammar=grammar, n=2):
+        assert re.fullmatch(pattern, result.text)
+        assert result.usage.forced_tokens > 6
 
 
 def test_a_crowded_pool_loses_no_request(rig, request):

@@ -74,6 +74,14 @@ def test_a_forced_ending_needs_no_decode(start):
     assert len(rig.model.batches) == 1
 
 
+def test_a_long_forced_run_is_spread_over_steps(start):
+    rig = start()
+    result = rig.run(Regex("x{1000}"))
+    assert result.outcome == ("x" * 1000, "stop")
+    assert result.usage.sampled_tokens == 0
+    assert max(len(delta.text) for delta in result.deltas) < 300
+
+
 def test_a_banned_token_is_not_forced(start):
     rig = start()
     sampling = Sampling(logit_bias={rig.ids[b"Hello"]: -math.inf})
