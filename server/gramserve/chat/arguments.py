@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import grammask
 from gramserve.chat.cursor import Cursor, Markers, Waiting
-from gramserve.chat.dialects import Quotes, Tags
 from gramserve.chat.tagged import read_tagged
 from gramserve.chat.writing import escaped
 
@@ -27,10 +26,10 @@ def read_arguments(
 ) -> Waiting[None]:
     notation = shape.dialect.calls.arguments
     as_json = replace(schema, notation=None, whitespace="flexible") if notation else schema
-    if isinstance(notation, Tags):
+    if isinstance(notation, grammask.Tagged):
         return read_tagged(cursor, shape, as_json, notation, emit)
     output = _Output(shape.matcher(as_json), emit)
-    if isinstance(notation, Quotes):
+    if isinstance(notation, grammask.BareKeys):
         return _read_bare_keys(cursor, notation.quote, output)
     return _read_json(cursor, output)
 

@@ -35,6 +35,7 @@ class Abilities:
     calls_and_results: bool
     system: bool
     system_after_results: bool
+    assistant_after_system: bool
     later_system: bool
     repeated_roles: bool
 
@@ -63,7 +64,8 @@ def find_abilities(template: Template, dialect: Dialect) -> Abilities:
         tool_list="sample description" in tool_round,
         calls_and_results=calls_and_results,
         system=shows(_SYSTEM, [_SYSTEM, _USER]),
-        system_after_results=not calls_and_results or shows(_SYSTEM, [_SYSTEM, *_TOOL_ROUND]),
+        system_after_results=shows(_SYSTEM, [_SYSTEM, *_TOOL_ROUND]),
+        assistant_after_system=shows(_SYSTEM, [_SYSTEM, _ASSISTANT, _USER]),
         later_system=shows(_SYSTEM, [_USER, _ASSISTANT, _SYSTEM, _USER]),
         repeated_roles=shows(_USER, [_USER, _USER]),
     )

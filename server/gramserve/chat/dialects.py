@@ -13,26 +13,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from grammask import BareKeys, Tagged
+
 NAME = "{NAME}"
 ID = "{ID}"  # an id that the model makes up; we give the client one of our own
 ID_PATTERN = "[a-zA-Z0-9]{9}"
 NAME_CHARACTER = r'[^\s"\\<>\[\]{}]'  # what no dialect takes for the end of a name
-
-
-@dataclass(frozen=True)
-class Tags:
-    """Arguments as tagged keys and values. A string is raw text; any other value is JSON."""
-
-    before_key: str
-    after_key: str
-    after_value: str
-
-
-@dataclass(frozen=True)
-class Quotes:
-    """Arguments as JSON with bare keys, and strings unescaped between two `quote`s."""
-
-    quote: str
 
 
 @dataclass(frozen=True)
@@ -43,7 +29,7 @@ class Calls:
     separator: str | None = None  # None: one call a turn
     before_first: str = ""
     closing: str = ""
-    arguments: Tags | Quotes | None = None  # None: JSON
+    arguments: Tagged | BareKeys | None = None  # None: JSON
 
 
 @dataclass(frozen=True)
@@ -76,12 +62,19 @@ class Dialect:
 
 
 _MISTRAL_REASONING = Reasoning("[THINK]", "[/THINK]", gap="", history="block")
-_GLM_CALLS = Calls(
+_GLM_LINES = Calls(
     opening="<tool_call>",
     heads=(f"{NAME}\n",),
-    arguments=Tags("<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n"),
+    arguments=Tagged("<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n"),
     tail="</tool_call>",
     separator="\n<tool_call>",
+)
+_GLM_ONE_LINE = Calls(
+    opening="<tool_call>",
+    heads=(NAME,),
+    arguments=Tagged("<arg_key>", "</arg_key><arg_value>", "</arg_value>"),
+    tail="</tool_call>",
+    separator="<tool_call>",
 )
 
 # Where two fit a template, the earlier one wins.
@@ -110,7 +103,7 @@ _DIALECTS = (
         calls=Calls(
             opening="<|tool_call>",
             heads=(f"call:{NAME}",),
-            arguments=Quotes('<|"|>'),
+            arguments=BareKeys('<|"|>'),
             tail="<tool_call|>",
             separator="<|tool_call>",
         ),
@@ -121,7 +114,7 @@ _DIALECTS = (
         calls=Calls(
             opening="<minimax:tool_call>",
             heads=(f'\n<invoke name="{NAME}">\n',),
-            arguments=Tags('<parameter name="', '">', "</parameter>\n"),
+            arguments=Tagged('<parameter name="', '">', "</parameter>\n"),
             tail="</invoke>",
             separator="",
             closing="\n</minimax:tool_call>",
@@ -138,34 +131,16 @@ _DIALECTS = (
         ),
         reasoning=Reasoning(gap=""),
     ),
-    Dialect(
-        "laguna",
-        calls=_GLM_CALLS,
-        reasoning=Reasoning(gap="\n"),
-        turn_end="</assistant>",
-    ),
-    Dialect(
-        "glm-4.7",
-        calls=Calls(
-            opening="<tool_call>",
-            heads=(NAME,),
-            arguments=Tags("<arg_key>", "</arg_key><arg_value>", "</arg_value>"),
-            tail="</tool_call>",
-            separator="<tool_call>",
-        ),
-        reasoning=Reasoning(gap=""),
-    ),
-    Dialect(
-        "glm-4.5",
-        calls=_GLM_CALLS,
-        reasoning=Reasoning("\n<think>", gap="\n"),
-    ),
+    Dialect("laguna-xs", _GLM_LINES, Reasoning(gap="\n"), turn_end="</assistant>"),
+    Dialect("laguna-s", _GLM_ONE_LINE, Reasoning(gap=""), turn_end="</assistant>"),
+    Dialect("glm-4.5", _GLM_LINES, Reasoning(gap="\n")),
+    Dialect("glm-4.7", _GLM_ONE_LINE, Reasoning(gap="")),
     Dialect(
         "qwen-xml",
         calls=Calls(
             opening="<tool_call>",
             heads=(f"\n<function={NAME}>\n",),
-            arguments=Tags("<parameter=", ">\n", "\n</parameter>\n"),
+            arguments=Tagged("<parameter=", ">\n", "\n</parameter>\n"),
             tail="</function>\n</tool_call>",
             separator="\n<tool_call>",
         ),

@@ -27,8 +27,8 @@ def reply_constraint(shape: ReplyShape) -> grammask.Constraint | None:
     thought = grammask.FreeText(until={thinking.closing: _after_thinking(shape)}, can_end=False)
     if thinking.already_open:
         return thought
-    with_thinking = _sequence(thinking.opening, thought)
-    if _answer_may_start_with(shape, thinking.opening):
+    with_thinking = _sequence(grammask.Choice(shape.thinking_openings), thought)
+    if _answer_may_look_like_thinking(shape):
         return with_thinking
     return grammask.AnyOf((with_thinking, _body(shape, never=(thinking.opening,))))
 
@@ -107,11 +107,11 @@ def _sequence(*parts: Part) -> grammask.Constraint:
     return alone if len(parts) == 1 and not isinstance(alone, str) else grammask.Sequence(parts)
 
 
-def _answer_may_start_with(shape: ReplyShape, text: str) -> bool:
+def _answer_may_look_like_thinking(shape: ReplyShape) -> bool:
     answer = shape.answer
     if answer is None or shape.must_call or shape.dialect.answer_opening:
         return False
-    # JSON cannot, and is the costly kind to compile.
-    return not isinstance(answer, grammask.JsonSchema) and (
-        shape.matcher(answer).advance_bytes(text.encode())
-    )
+    if isinstance(answer, grammask.JsonSchema):  # it cannot, and is the costly kind to compile
+        return False
+    matcher = shape.matcher(answer)
+    return any(matcher.copy().advance_bytes(text.encode()) for text in shape.thinking_openings)

@@ -12,10 +12,11 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
+from grammask import Tagged
 from gramserve.chat import wording
 from gramserve.chat.conversation import ChatError, Message, ToolCall
 from gramserve.chat.detect import Abilities
-from gramserve.chat.dialects import ID, Dialect, Tags
+from gramserve.chat.dialects import ID, Dialect
 from gramserve.chat.shield import Shield
 from gramserve.chat.writing import PastCall, to_json, write_calls
 
@@ -38,14 +39,16 @@ class History:
     dialect: Dialect
     abilities: Abilities
 
-    def for_template(self, messages: Sequence[Message], additions: list[str]) -> list[Any]:
-        """`additions` are paragraphs of ours for the system prompt."""
+    def for_template(
+        self, messages: Sequence[Message], additions: list[str], *, acknowledge: bool
+    ) -> list[Any]:
+        """`additions` go into the system prompt, which the assistant may `acknowledge`."""
         entries = list(self._admit(messages))
         if not self.abilities.calls_and_results:
             entries = list(self._tools_as_text(entries))
         elif self.dialect.calls.separator is None:
             entries = list(_one_call_each(entries))
-        entries = self._place_system(entries, additions)
+        entries = self._place_system(entries, additions, acknowledge)
         if not self.abilities.repeated_roles:
             entries = list(_merge_repeats(entries))
         return [self._as_dict(entry) for entry in entries]
@@ -84,7 +87,9 @@ class History:
                 written = write_calls(self.dialect.calls, entry.calls) if entry.calls else ""
                 yield replace(entry, content=_join(entry.content, written), calls=[])
 
-    def _place_system(self, entries: list[_Entry], additions: list[str]) -> list[_Entry]:
+    def _place_system(
+        self, entries: list[_Entry], additions: list[str], acknowledge: bool
+    ) -> list[_Entry]:
         """At most one system message first, and the others where the template shows them."""
         start = next((i for i, e in enumerate(entries) if e.role != "system"), len(entries))
         system = _join(*(entry.content for entry in entries[:start]), *additions)
@@ -93,15 +98,21 @@ class History:
             rest = [replace(e, role="user") if e.role == "system" else e for e in rest]
         if not start and not additions:
             return rest
+        if acknowledge:
+            rest.insert(0, _Entry("assistant", wording.ACKNOWLEDGEMENT))
 
-        hidden_by_result = (
-            rest and rest[-1].role != "user" and not self.abilities.system_after_results
-        )
-        if self.abilities.system and not hidden_by_result:
+        if self._shows_system_before(rest):
             return [_Entry("system", system), *rest]
         if rest and rest[0].role == "user":
             return [replace(rest[0], content=_join(system, rest[0].content)), *rest[1:]]
         return [_Entry("user", system), *rest]
+
+    def _shows_system_before(self, rest: list[_Entry]) -> bool:
+        if rest and rest[0].role == "assistant" and not self.abilities.assistant_after_system:
+            return False
+        if rest and rest[-1].role == "tool" and not self.abilities.system_after_results:
+            return False
+        return self.abilities.system
 
     def _as_dict(self, entry: _Entry) -> dict[str, Any]:
         """Empty keys are left out, since templates test for their presence."""
@@ -125,7 +136,7 @@ class History:
 
     def _spelled(self, call: PastCall) -> PastCall:
         """Some templates would show Python's `True` and `None`, which the mask does not allow."""
-        if not isinstance(self.dialect.calls.arguments, Tags):
+        if not isinstance(self.dialect.calls.arguments, Tagged):
             return call
         arguments = {
             key: to_json(value) if value is None or isinstance(value, bool) else value

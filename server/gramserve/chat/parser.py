@@ -73,7 +73,8 @@ class ReplyParser:
         thinking = self._shape.thinking
         if thinking is None:
             return False
-        if thinking.already_open or (yield from self._cursor.take(Markers([thinking.opening]))):
+        openings = Markers(self._shape.thinking_openings)
+        if thinking.already_open or (yield from self._cursor.take(openings)):
             yield from self._skip_newlines()
             yield from self._cursor.until(_after_newlines(thinking.closing), self._thought)
             return True

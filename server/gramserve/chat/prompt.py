@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import grammask
 from gramserve.chat import wording
 from gramserve.chat.conversation import ChatError, Conversation, Tool
 from gramserve.chat.detect import find_abilities
-from gramserve.chat.dialects import Dialect
+from gramserve.chat.dialects import GENERIC, Dialect
 from gramserve.chat.history import History
 from gramserve.chat.shield import Shield
 from gramserve.chat.template import Template
@@ -29,30 +30,42 @@ class Prompter:
         """The prompt, still shielded."""
         if not conversation.messages:
             raise ChatError("There must be at least one message.", "messages")
+        # A model that is shown tools it may not call tends to write a broken call.
+        tools = () if conversation.tool_choice == "none" else conversation.tools
         try:
-            return self._template.render(self._variables(conversation))
+            if tools and self._abilities.tool_list:
+                # A template may fail on a valid schema, as Hermes's does on a nullable type.
+                with suppress(ChatError):
+                    return self._render(conversation, for_template=tools)
+            return self._render(conversation, in_our_words=tools)
         except RecursionError as error:
             raise ChatError("The request's JSON is nested too deeply.") from error
 
-    def _variables(self, conversation: Conversation) -> dict[str, Any]:
-        variables: dict[str, Any] = self._shield.admit(_options(conversation))
-        variables["add_generation_prompt"] = True
-        if self._abilities.none_for_no_tools:
+    def _render(
+        self,
+        conversation: Conversation,
+        for_template: tuple[Tool, ...] = (),
+        in_our_words: tuple[Tool, ...] = (),
+    ) -> str:
+        admit, calls = self._shield.admit, self._dialect.calls
+        variables = {**admit(_options(conversation)), "add_generation_prompt": True}
+        if for_template:
+            listed = [{"type": "function", "function": _function(tool)} for tool in for_template]
+            variables["tools"] = admit(listed)
+        elif self._abilities.none_for_no_tools:
             variables["tools"] = None
 
         additions = []
-        # A model that is shown tools it may not call tends to write a broken call.
-        if conversation.tools and conversation.tool_choice != "none":
-            functions = self._shield.admit([_function(tool) for tool in conversation.tools])
-            if self._abilities.tool_list:
-                variables["tools"] = [{"type": "function", "function": f} for f in functions]
-            else:
-                additions.append(wording.tool_list(functions, self._dialect.calls))
+        if in_our_words:
+            additions.append(wording.tool_list(admit(list(map(_function, in_our_words))), calls))
         if (schema := _schema_to_describe(conversation)) is not None:
-            additions.append(wording.response_schema(self._shield.admit(schema)))
-
-        variables["messages"] = self._history.for_template(conversation.messages, additions)
-        return variables
+            additions.append(wording.response_schema(admit(schema)))
+        variables["messages"] = self._history.for_template(
+            conversation.messages,
+            additions,
+            acknowledge=bool(in_our_words) and calls == GENERIC.calls,
+        )
+        return self._template.render(variables)
 
 
 def _options(conversation: Conversation) -> dict[str, Any]:
@@ -76,11 +89,9 @@ def _function(tool: Tool) -> dict[str, Any]:
 
 def _schema_to_describe(conversation: Conversation) -> Any:
     constraint = conversation.constraint
-    if constraint is None or not conversation.describe_schema:
+    if not (conversation.describe_schema and isinstance(constraint, grammask.JsonSchema)):
         return None
-    if isinstance(constraint, grammask.JsonSchema) and _has_description(constraint.schema):
-        return constraint.schema
-    return None
+    return constraint.schema if _has_description(constraint.schema) else None
 
 
 def _has_description(value: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import grammask
 from gramserve.chat.conversation import ChatError, Conversation, Tool
-from gramserve.chat.dialects import NAME, NAME_CHARACTER, Dialect, Tags
+from gramserve.chat.dialects import NAME, NAME_CHARACTER, Dialect
 from gramserve.engine import Thinking
 
 MAX_NAME_LENGTH = 256
@@ -33,6 +33,11 @@ class ReplyShape:
     def is_prose(self) -> bool:
         """Whether the reply is free text, in which a call may start at any point."""
         return self.answer is None and not self.must_call and not self.dialect.answer_opening
+
+    @property
+    def thinking_openings(self) -> tuple[str, ...]:
+        """The starts of a reply that thinks. GLM breaks the line first."""
+        return (self.thinking.opening, "\n" + self.thinking.opening) if self.thinking else ()
 
     @cached_property
     def triggers(self) -> tuple[str, ...]:
@@ -89,8 +94,9 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
                 "characters, and no whitespace, double quotes, backslashes or brackets.",
                 "tools",
             )
-        if offered.setdefault(tool.name, tool) is not tool:
+        if tool.name in offered:
             raise ChatError(f"Two tools are named {tool.name!r}.", "tools")
+        offered[tool.name] = tool
 
     names = tuple(offered) if conversation.allowed_tools is None else conversation.allowed_tools
     for name in names:
@@ -109,7 +115,7 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
             key_order=options.key_order,
             extra_keys=options.extra_keys,
             strict=offered[name].strict,
-            notation=_notation(dialect),
+            notation=dialect.calls.arguments,
         )
         for name in names
     }
@@ -123,10 +129,3 @@ def _object_schema(tool: Tool) -> dict[str, Any]:
     if "object" not in (kind if isinstance(kind, list) else [kind]):
         raise ChatError(f"The parameters of {tool.name!r} must have the type 'object'.", "tools")
     return {**tool.parameters, "type": "object"}
-
-
-def _notation(dialect: Dialect) -> Any:
-    found = dialect.calls.arguments
-    if isinstance(found, Tags):
-        return grammask.Tagged(found.before_key, found.after_key, found.after_value)
-    return grammask.BareKeys(found.quote) if found else None

@@ -7,13 +7,12 @@ when it can be either. Output is emitted whenever one reading is left.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 import grammask
 from gramserve.chat.cursor import Cursor, Markers, Waiting
-from gramserve.chat.dialects import Tags
 from gramserve.chat.writing import escaped
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ class _Reading(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, tags: Tags, any_value: grammask.Matcher) -> None:
+    def __init__(self, tags: grammask.Tagged, any_value: grammask.Matcher) -> None:
         self._tags = tags
         self._any_value = any_value
         self._after_key = Markers([tags.after_key])
@@ -118,12 +117,14 @@ def read_tagged(
     cursor: Cursor,
     shape: ReplyShape,
     schema: grammask.JsonSchema,
-    tags: Tags,
+    tags: grammask.Tagged,
     emit: Callable[[str], None],
 ) -> Waiting[None]:
     not_a_string = {"type": ["object", "array", "number", "boolean", "null"]}
     reader = _Reader(tags, shape.matcher(grammask.JsonSchema(not_a_string)))
-    members_are_tied = not _TYING_KEYWORDS.isdisjoint(schema.schema)
+    members_are_tied = isinstance(
+        root := schema.schema, Mapping
+    ) and not _TYING_KEYWORDS.isdisjoint(root)
     readings = list(_Reading(_Place.BETWEEN, shape.matcher(schema)).then("{", _Place.BETWEEN))
 
     while character := (yield from cursor.character()):

@@ -11,6 +11,9 @@ from typing import Any
 from gramserve.chat.dialects import Calls
 from gramserve.chat.writing import PastCall, to_json, write_calls
 
+# One plain reply after the tool list. Without it, SmolLM2 calls a tool even for a greeting.
+ACKNOWLEDGEMENT = "Ready."
+
 _EXAMPLE = PastCall("abc123xyz", "tool_name", {"parameter": "value"})
 
 
@@ -27,7 +30,7 @@ def tool_list(functions: Sequence[Any], form: Calls) -> str:
 def tool_results(results: Sequence[tuple[str, str]]) -> str:
     """`results` holds each tool's name and what it returned."""
     lines = "".join(f"The tool {name} returned: {text}\n" for name, text in results)
-    return f"{lines}\nUse this to answer my request in plain words."
+    return f"{lines}\nTell me the result in plain words, unless my request needs another tool."
 
 
 def response_schema(schema: Any) -> str:

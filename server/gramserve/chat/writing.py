@@ -6,7 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gramserve.chat.dialects import ID, NAME, Calls, Quotes, Tags
+from grammask import BareKeys, Tagged
+from gramserve.chat.dialects import ID, NAME, Calls
 
 
 class PastCall(NamedTuple):
@@ -43,8 +44,8 @@ def write_calls(form: Calls, calls: Sequence[PastCall]) -> str:
     return form.opening + form.before_first + (form.separator or "").join(written) + form.closing
 
 
-def _write_arguments(notation: Tags | Quotes | None, arguments: dict[str, Any]) -> str:
-    if isinstance(notation, Tags):
+def _write_arguments(notation: Tagged | BareKeys | None, arguments: dict[str, Any]) -> str:
+    if isinstance(notation, Tagged):
         return "".join(
             notation.before_key + key + notation.after_key + _raw(value) + notation.after_value
             for key, value in arguments.items()

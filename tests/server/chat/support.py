@@ -1,0 +1,140 @@
+"""A chat for each real template, and ways to play a reply through its mask and its parser."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+import grammask
+from gramserve.chat import (
+    ArgumentsDelta,
+    CallStart,
+    Chat,
+    ContentDelta,
+    Conversation,
+    Message,
+    Tool,
+)
+from tests.server.scripted import CHATML, ScriptedTokenizer
+from tests.shared import shared_path
+
+# Each template, with the dialect that its model speaks and the text that ends its turn.
+TEMPLATES = {
+    "GLM-4.7-Flash": ("glm-4.7", "<|observation|>"),
+    "MiniMax-M2": ("minimax-m2", "[e~["),
+    "NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use": ("hermes", "<|im_end|>"),
+    "Qwen-Qwen2.5-7B-Instruct": ("hermes", "<|im_end|>"),
+    "Qwen-Qwen3-0.6B": ("hermes", "<|im_end|>"),
+    "Qwen3-Coder": ("qwen-xml", "<|im_end|>"),
+    "Qwen3.5-4B": ("qwen-xml", "<|im_end|>"),
+    "deepseek-ai-DeepSeek-V3.1": ("deepseek-v3.1", "<｜end▁of▁sentence｜>"),
+    "google-gemma-2-2b-it": ("generic", "<end_of_turn>"),
+    "google-gemma-4-31B-it": ("gemma-4", "<|tool_response>"),
+    "meta-llama-Llama-3.1-8B-Instruct": ("llama-3", "<|eot_id|>"),
+    "microsoft-Phi-3.5-mini-instruct": ("generic", "<|end|>"),
+    "mistralai-Ministral-3-14B-Reasoning-2512": ("ministral", "<|im_end|>"),
+    "mistralai-Mistral-Nemo-Instruct-2407": ("mistral-nemo", "<|im_end|>"),
+    "openai-gpt-oss-120b": ("gpt-oss", "<|call|>"),
+    "poolside-Laguna-XS-2.1": ("laguna-xs", "〈|EOS|〉"),
+}
+CONTROL_TOKEN = re.compile(
+    r'<\|[\w"]+\|?>|<\w+\|>|<｜[^｜]+｜>|\[/?[A-Z_]{3,}\]|<\w+_of_turn>|\]~!?b[\[\]]'
+)
+USER_DEFINED = ("<think>", "</think>", "<tool_call>", "</tool_call>")
+THINKER = CHATML + "{# <think> #}"
+
+QUESTION = (Message("user", "What now?"),)
+WEATHER = Tool(
+    "weather",
+    "Weather in a city",
+    {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+)
+BELL = Tool("ring_bell", "Ring the bell")
+
+
+def template_source(name):
+    return shared_path(f"templates/{name}.jinja").read_text(encoding="utf-8")
+
+
+@cache
+def tokenizer_for(name):
+    source = template_source(name)
+    control = sorted(set(CONTROL_TOKEN.findall(source)))
+    return ScriptedTokenizer(source, control, USER_DEFINED, [TEMPLATES[name][1]])
+
+
+@cache
+def chat_for(name):
+    return Chat(tokenizer_for(name))
+
+
+@cache
+def chat_in(dialect=None, template=CHATML):
+    """A chat that needs no shared file, and whose markers are all plain text."""
+    return Chat(ScriptedTokenizer(template, (), (), ()), dialect=dialect)
+
+
+@dataclass
+class Reply:
+    reasoning: str = ""
+    content: str = ""
+    raw_calls: list = field(default_factory=list)
+
+    @property
+    def calls(self):
+        return [(name, json.loads(arguments)) for name, arguments in self.raw_calls]
+
+
+def parse(turn, pieces):
+    parser, reply = turn.parser(), Reply()
+    for delta in [delta for piece in pieces for delta in parser.feed(piece)] + parser.finish():
+        if isinstance(delta, CallStart):
+            assert delta.index == len(reply.raw_calls)
+            reply.raw_calls.append([delta.name, ""])
+        elif isinstance(delta, ArgumentsDelta):
+            reply.raw_calls[delta.index][1] += delta.text
+        elif isinstance(delta, ContentDelta):
+            reply.content += delta.text
+        else:
+            reply.reasoning += delta.text
+    return reply
+
+
+def cuts(text, random):
+    """The text whole, by character, in two at every place, and at random."""
+    yield [text]
+    yield list(text)
+    for at in range(1, len(text), max(1, len(text) // 25)):
+        yield [text[:at], text[at:]]
+    for _ in range(5):
+        ends = sorted(random.sample(range(len(text) + 1), len(text) // 4))
+        yield [text[a:b] for a, b in zip([0, *ends], [*ends, len(text)], strict=True)]
+
+
+class Played:
+    """One turn, ready to judge and parse replies."""
+
+    def __init__(self, chat, messages=QUESTION, **conversation):
+        self.vocabulary = chat.vocabulary
+        self.turn = chat.prepare(Conversation(messages, **conversation))
+        constraint = self.turn.constraint or grammask.FreeText()
+        self.grammar = grammask.compile(constraint, self.vocabulary)
+
+    def allows(self, text):
+        matcher = self.grammar.matcher()
+        return matcher.advance_bytes(text.encode()) and matcher.can_end()
+
+    def reply(self, text):
+        """The parsed reply, which must be allowed, and the same however it is cut."""
+        assert self.allows(text)
+        whole = parse(self.turn, [text])
+        assert parse(self.turn, list(text)) == whole
+        return whole
+
+    def allowed_tokens(self, matcher):
+        size = len(self.vocabulary)
+        mask = np.zeros((size + 31) // 32, np.int32)
+        matcher.fill_bitmask(mask)
+        return np.flatnonzero(np.unpackbits(mask.view(np.uint8), count=size, bitorder="little"))
