@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint bench-masks
+.PHONY: run test lint bench-masks bench-tools
 
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/.installed-dev
 
 bench-masks: .venv/.installed-bench
 	$(BIN)/python -m benchmarks.masks $(ARGS)
+
+bench-tools: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.tool_loop $(ARGS)
 
 .venv/.installed: pyproject.toml constraints.txt
 	@echo "Installing into .venv. The first build of llama.cpp takes about 10 minutes."

@@ -157,7 +157,17 @@ def test_every_template_shows_the_schemas_that_clients_send(name):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in TEMPLATES if chat_for(n).dialect.reasoning and "deepseek" not in n]
+    "name",
+    [
+        "GLM-4.7-Flash",
+        "MiniMax-M2",
+        "Qwen-Qwen3-0.6B",
+        "Qwen3.5-4B",
+        "google-gemma-4-31B-it",
+        "mistralai-Ministral-3-14B-Reasoning-2512",
+        "openai-gpt-oss-120b",
+        "poolside-Laguna-XS-2.1",
+    ],
 )
 def test_reasoning_is_replayed_within_a_tool_round(name):
     call = ToolCall("call_1", "weather", "{}")
