@@ -39,15 +39,10 @@ class _Output:
         self.matcher = matcher
         self._emit = emit
 
-    def offer(self, text: str) -> bool:
-        """Emit the text if the schema allows it here."""
-        if accepted := self.matcher.advance_bytes(text.encode()):
-            self._emit(text)
-        return accepted
-
     def write(self, text: str) -> None:
-        if not self.offer(text):
+        if not self.matcher.advance_bytes(text.encode()):
             raise grammask.TooComplex("a tool call's arguments cannot be written as valid JSON")
+        self._emit(text)
 
 
 def _read_json(cursor: Cursor, output: _Output) -> Waiting[None]:
@@ -84,12 +79,10 @@ def _read_quoted(cursor: Cursor, quote: str, output: _Output) -> Waiting[None]:
 
 
 def _read_bare_key(cursor: Cursor, output: _Output) -> Waiting[None]:
-    """A colon ends the key, unless the schema has no key that ends there."""
     character = yield from cursor.character()
+    cursor.put_back(character)
     if character in ("", "}"):
-        cursor.put_back(character)
         return
     output.write('"')
-    while character and not (character == ":" and output.offer('":')):
-        output.write(escaped(character))
-        character = yield from cursor.character()
+    if (yield from cursor.until(Markers([":"]), lambda text: output.write(escaped(text)))):
+        output.write('":')

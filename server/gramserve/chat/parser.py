@@ -116,7 +116,7 @@ class ReplyParser:
         return fits_calls
 
     def _read_calls(self) -> Waiting[None]:
-        while name := (yield from self._next_head()):
+        while (name := (yield from self._next_head())) in self._shape.tools:
             self._deltas.append(CallStart(self._calls, f"call_{secrets.token_hex(12)}", name))
             self._calls += 1
             schema = self._shape.tools[name]

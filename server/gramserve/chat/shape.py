@@ -107,15 +107,16 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
     if conversation.tool_choice == "none":
         return {}
 
-    options = conversation.argument_options
+    options, notation = conversation.argument_options, dialect.calls.arguments
+    bare = isinstance(notation, grammask.BareKeys)  # never written with whitespace
     return {
         name: grammask.JsonSchema(
             _object_schema(offered[name]),
-            whitespace=options.whitespace,
+            whitespace="compact" if bare else options.whitespace,
             key_order=options.key_order,
             extra_keys=options.extra_keys,
             strict=offered[name].strict,
-            notation=dialect.calls.arguments,
+            notation=notation,
         )
         for name in names
     }

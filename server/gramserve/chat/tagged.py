@@ -44,7 +44,7 @@ class _Reading(NamedTuple):
     place: _Place
     arguments: grammask.Matcher
     unsent: _Unsent | None = None
-    held: str = ""  # what may be the start of a tag
+    held: str = ""  # what may be the start of a tag; at the end, what follows the arguments
     members: int = 0
     value: grammask.Matcher | None = None  # in a JSON value, follows that value alone
 
@@ -72,8 +72,10 @@ class _Reader:
                 return self._key(reading, *self._after_key.split(text))
             case _Place.STRING:
                 return self._string(reading, *self._after_value.split(text))
-            case _:
+            case _Place.JSON:
                 return self._json(reading, *self._after_value.split(text))
+            case _Place.END:  # waits for a better reading to fail
+                return iter([reading._replace(held=text)])
 
     def _between(self, reading: _Reading, text: str) -> Iterator[_Reading]:
         if text == self._tags.before_key:
@@ -81,7 +83,7 @@ class _Reader:
         elif self._tags.before_key.startswith(text):
             yield reading._replace(held=text)
         else:
-            yield from reading.then("}", _Place.END)
+            yield from reading.then("}", _Place.END, held=text)
 
     def _key(self, reading: _Reading, text: str, held: str) -> Iterator[_Reading]:
         if held != self._tags.after_key:
@@ -131,15 +133,18 @@ def read_tagged(
         readings = [after for reading in readings for after in reader.step(reading, character)]
         if not readings:
             raise grammask.TooComplex("a tool call's arguments can be read in too many ways")
-        if ended := [reading for reading in readings if reading.place is _Place.END]:
-            emit(_text(ended[0].unsent))
-            return
+        if readings[0].place is _Place.END:
+            break
         settled = readings[0].place is _Place.BETWEEN and not members_are_tied
         del readings[1 if settled else _MAX_READINGS :]
         if len(readings) == 1:
             emit(_text(readings[0].unsent))
             readings = [readings[0]._replace(unsent=None)]
-    emit(_text(readings[0].unsent))
+
+    ended = next((reading for reading in readings if reading.place is _Place.END), None)
+    emit(_text((ended or readings[0]).unsent))
+    if ended:
+        cursor.put_back(ended.held)
 
 
 def _text(unsent: _Unsent | None) -> str:

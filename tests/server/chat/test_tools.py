@@ -159,6 +159,8 @@ def tagged(schema, **raw):
         ({}, "[1, 2]", [1, 2]),
         ({}, '1, "b": 2', '1, "b": 2'),
         ({}, '["</arg_value>"]', ["</arg_value>"]),
+        ({}, '["</arg_value></tool_call>"]', ["</arg_value></tool_call>"]),
+        ({}, '["', '["'),
     ],
 )
 def test_a_raw_value_is_typed_by_its_schema(schema, raw, value):
