@@ -1,0 +1,79 @@
+"""Sets of code points, as the sorted boundaries of their half-open ranges."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+CharSet = tuple[int, ...]
+
+EVERY_CHAR: CharSet = (0, 0xD800, 0xE000, 0x110000)  # surrogates have no UTF-8
+
+
+def span(first: int, last: int) -> CharSet:
+    return (first, last + 1)
+
+
+def of(text: str) -> CharSet:
+    return union(span(ord(char), ord(char)) for char in text)
+
+
+def ranges(chars: CharSet) -> Iterator[tuple[int, int]]:
+    """Each range's first and last code point."""
+    return ((chars[i], chars[i + 1] - 1) for i in range(0, len(chars), 2))
+
+
+def contains(chars: CharSet, code: int) -> bool:
+    return bisect_right(chars, code) % 2 == 1
+
+
+def union(sets: Iterable[CharSet]) -> CharSet:
+    merged: list[int] = []
+    for first, last in sorted(each for chars in sets for each in ranges(chars)):
+        if merged and first <= merged[-1]:
+            merged[-1] = max(merged[-1], last + 1)
+        else:
+            merged += (first, last + 1)
+    return tuple(merged)
+
+
+def intersection(left: CharSet, right: CharSet) -> CharSet:
+    return next((block for block, owners in partition((left, right)) if owners == (0, 1)), ())
+
+
+def difference(left: CharSet, right: CharSet) -> CharSet:
+    return next((block for block, owners in partition((left, right)) if owners == (0,)), ())
+
+
+def complement(chars: CharSet) -> CharSet:
+    return difference(EVERY_CHAR, chars)
+
+
+@lru_cache(maxsize=4096)
+def partition(sets: tuple[CharSet, ...]) -> tuple[tuple[CharSet, tuple[int, ...]], ...]:
+    """Cuts overlapping sets into disjoint blocks, each with the indexes of the sets it is in."""
+    toggles: defaultdict[int, list[int]] = defaultdict(list)
+    for index, chars in enumerate(sets):
+        for boundary in chars:
+            toggles[boundary].append(index)
+
+    blocks: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
+    inside: set[int] = set()
+    start = 0
+    for boundary in sorted(toggles):
+        if inside:
+            blocks[tuple(sorted(inside))] += (start, boundary)
+        inside.symmetric_difference_update(toggles[boundary])
+        start = boundary
+    return tuple((tuple(block), owners) for owners, block in blocks.items())
+
+
+def plainest(chars: CharSet) -> int:
+    """A member that is short to write and easy to read."""
+    for lowest in b"aA0 ":
+        after = bisect_right(chars, lowest)
+        if after % 2:
+            return lowest
+        if after < len(chars) and chars[after] < 0x7F:
+            return chars[after]
+    return chars[0]

@@ -1,0 +1,137 @@
+"""A term, lowered to a lazy DFA over bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
+
+from grammask.automata import charset
+from grammask.automata.encoding import Decoder, Encoding, first_decoder, next_decoder
+from grammask.automata.search import live_edges, shortest_match
+from grammask.automata.symbols import State
+from grammask.automata.terms import EMPTY, Term
+from grammask.limits import spend
+
+_EVERY_BYTE = bytes(range(256))
+
+
+class Dfa:
+    """Interns the states of one lexeme."""
+
+    def __init__(self, encoding: Encoding, shared: bool = False, endless: bool = False) -> None:
+        self.encoding = encoding
+        self.endless = endless
+        self.shared = shared
+        self._states: dict[Hashable, DfaState] = {}
+
+    def state(self, term: Term) -> DfaState:
+        """The state between two characters at which `term` is left. The term must be live."""
+        return self._states.get(term) or self._states.setdefault(term, DfaState(self, (term,)))
+
+    def inside_character(
+        self, decoder: Decoder, terms: tuple[Term, ...], if_broken: DfaState | None
+    ) -> DfaState:
+        key = (decoder, terms, if_broken)
+        return self._states.get(key) or self._states.setdefault(
+            key, DfaState(self, terms, decoder, if_broken)
+        )
+
+
+class DfaState(State):
+    """Between characters, `terms` is the one term left. Inside one, each term it may lead to."""
+
+    slots = b""
+    targets: Sequence[DfaState | None] = ()
+    """After `expand`, a byte leads to `targets[slots[byte]]`."""
+    _next_bytes = b""
+    _ending: bytes | None = None
+
+    def __init__(
+        self,
+        dfa: Dfa,
+        terms: tuple[Term, ...],
+        decoder: Decoder | None = None,
+        if_broken: DfaState | None = None,
+    ) -> None:
+        spend(3, 500)
+        self.dfa = dfa
+        self.terms = terms
+        self.shared = dfa.shared
+        self.between_characters = decoder is None
+        self.accepting = decoder is None and bool(terms[0].nullable)
+        self.finished = decoder is None and terms[0] is EMPTY
+        self.endless = dfa.endless and not self.finished
+        self._decoder = decoder
+        self._if_broken = if_broken
+
+    def step(self, byte: int) -> DfaState | None:
+        if not self.targets:
+            self.expand()
+        return self.targets[self.slots[byte]]
+
+    def next_bytes(self) -> Iterable[int]:
+        self.expand()
+        return self._next_bytes
+
+    def expand(self) -> None:
+        if self.targets:
+            return
+        dfa, decoder, terms, if_broken = self.dfa, self._decoder, self.terms, self._if_broken
+        lossy = dfa.encoding is Encoding.LOSSY_UTF8
+        if decoder is None:
+            # Free text is searched for triggers, and the search is over at its first match.
+            edges = () if lossy and self.accepting else live_edges(terms[0])
+            decoder = first_decoder(dfa.encoding, tuple(chars for chars, _ in edges))
+            terms = tuple(term for _, term in edges)
+            if lossy and edges:
+                if_broken = dfa.state(next(t for c, t in edges if charset.contains(c, 0xFFFD)))
+
+        targets: list[DfaState | None] = [None]
+        for outcome in decoder.outcomes:
+            if isinstance(outcome, int):
+                targets.append(dfa.state(terms[outcome]))
+            else:
+                rest, classes = outcome
+                possible = tuple(terms[index] for index in classes)
+                targets.append(dfa.inside_character(next_decoder(rest), possible, if_broken))
+        spend(4 + len(targets), 8 * len(targets))
+
+        self.slots, self._next_bytes = decoder.slots, decoder.first_bytes
+        if if_broken:
+            targets = self._with_broken_characters(targets, if_broken)
+        self.targets = targets  # last, since other threads take it as the sign of a whole state
+
+    def _with_broken_characters(
+        self, targets: list[DfaState | None], after: DfaState
+    ) -> list[DfaState | None]:
+        """A stray byte reads as U+FFFD. So does a character cut short, before the cutting byte."""
+        spend(60, 2048)
+        row = [
+            targets[slot] or (after if self.between_characters else after.step(byte))
+            for byte, slot in enumerate(self.slots)
+        ]
+        self.slots = _EVERY_BYTE
+        self._next_bytes = bytes(byte for byte, target in enumerate(row) if target)
+        return row
+
+    def ending(self) -> bytes:
+        if self._ending is None:
+            if self.between_characters:
+                self._ending = self.dfa.encoding.spell(shortest_match(self.terms[0]))
+            else:
+                ways = {self.step(byte): byte for byte in self.next_bytes()}
+                endings = [bytes([byte]) + state.ending() for state, byte in ways.items() if state]
+                self._ending = min(endings, key=len)
+        return self._ending
+
+
+def lexeme(term: Term, encoding: Encoding = Encoding.UTF8) -> DfaState:
+    return Dfa(encoding).state(term)
+
+
+@lru_cache(maxsize=256)
+def shared_lexeme(
+    term: Term, encoding: Encoding = Encoding.UTF8, endless: bool = False
+) -> DfaState:
+    """A lexeme that does not come from any one schema: a plain string, a number, a comma."""
+    return Dfa(encoding, shared=True, endless=endless).state(term)

@@ -1,0 +1,153 @@
+"""How characters are written as bytes: UTF-8, or the inside of a JSON string."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from functools import lru_cache
+from itertools import product
+
+from grammask.automata import charset
+from grammask.automata.charset import CharSet
+from grammask.limits import spend
+
+DELIMITER = 0x110000
+"""Not a character: the quote around a JSON string, as opposed to an escaped one inside it."""
+
+Spelling = tuple[bytes, ...]
+"""The bytes allowed at each position. One spelling covers a whole range of characters."""
+
+_SHORT_ESCAPES = dict(zip(b'"\\\b\f\n\r\t', b'"\\bfnrt', strict=True))
+_MUST_ESCAPE = charset.union([charset.span(0, 0x1F), charset.of('"\\')])
+_PRINTABLE_ASCII = charset.span(0x20, 0x7E)
+_UTF8_FORMS = ((0, 0x7F, 0), (0x80, 0x7FF, 0xC0), (0x800, 0xFFFF, 0xE0), (0x10000, 0x10FFFF, 0xF0))
+
+
+class Encoding(Enum):
+    UTF8 = auto()
+    LOSSY_UTF8 = auto()
+    """Takes any bytes: what is not UTF-8 reads as U+FFFD."""
+    JSON = auto()
+    """Every spelling that JSON has."""
+    READABLE_JSON = auto()
+    """Printable ASCII never as `\\u00XX`, where a model hemmed in by a pattern would flee."""
+    CANONICAL_JSON = auto()
+    """One spelling for each character, that of `json.dumps`, so equal strings have equal bytes."""
+
+    def spellings(self, chars: CharSet) -> Iterator[Spelling]:
+        if self in (Encoding.UTF8, Encoding.LOSSY_UTF8):
+            yield from _utf8(chars)
+            return
+        if charset.contains(chars, DELIMITER):
+            yield (b'"',)
+        yield from _utf8(charset.difference(chars, _MUST_ESCAPE))
+        for code, letter in _SHORT_ESCAPES.items():
+            if charset.contains(chars, code):
+                yield (b"\\", bytes([letter]))
+        if self is Encoding.CANONICAL_JSON:
+            for code in range(0x20):
+                if code not in _SHORT_ESCAPES and charset.contains(chars, code):
+                    yield tuple(bytes([byte]) for byte in b"\\u%04x" % code)
+            return
+        if charset.contains(chars, ord("/")):
+            yield (b"\\", b"/")
+        if self is Encoding.READABLE_JSON:
+            chars = charset.difference(chars, _PRINTABLE_ASCII)
+        yield from _unicode_escapes(chars)
+
+    def spell(self, codes: Iterable[int]) -> bytes:
+        return b"".join(_shortest_spelling(self, code) for code in codes)
+
+
+@lru_cache(maxsize=1024)
+def _shortest_spelling(encoding: Encoding, code: int) -> bytes:
+    spelling = min(encoding.spellings(charset.span(code, code)), key=len)
+    return bytes(allowed[0] for allowed in spelling)
+
+
+def _within(chars: CharSet, first: int, last: int) -> Iterator[tuple[int, int]]:
+    return charset.ranges(charset.intersection(chars, charset.span(first, last)))
+
+
+def _digits(first: int, last: int, base: int, width: int) -> Iterator[tuple[range, ...]]:
+    """Cuts a range of numbers into pieces in which each digit varies by itself."""
+    if width == 1:
+        yield (range(first, last + 1),)
+        return
+    unit = base ** (width - 1)
+    while first <= last:
+        lead, rest = divmod(first, unit)
+        leads = (last + 1) // unit - lead if rest == 0 else 0
+        end = (lead + leads) * unit - 1 if leads else min(last, (lead + 1) * unit - 1)
+        for lower in _digits(rest, end % unit, base, width - 1):
+            yield (range(lead, lead + max(leads, 1)), *lower)
+        first = end + 1
+
+
+def _utf8(chars: CharSet) -> Iterator[Spelling]:
+    for width, (lowest, highest, marker) in enumerate(_UTF8_FORMS, start=1):
+        for first, last in _within(chars, lowest, highest):
+            for lead, *rest in _digits(first, last, 64, width):
+                yield (
+                    bytes(marker | digit for digit in lead),
+                    *(bytes(range(0x80 + each.start, 0x80 + each.stop)) for each in rest),
+                )
+
+
+def _unicode_escapes(chars: CharSet) -> Iterator[Spelling]:
+    for first, last in _within(chars, 0, 0xFFFF):
+        yield from _code_units(first, last)
+    for first, last in _within(chars, 0x10000, 0x10FFFF):
+        for high, low in _digits(first - 0x10000, last - 0x10000, 0x400, 2):
+            highs = _code_units(0xD800 + high[0], 0xD800 + high[-1])
+            lows = _code_units(0xDC00 + low[0], 0xDC00 + low[-1])
+            yield from (high_half + low_half for high_half, low_half in product(highs, lows))
+
+
+def _code_units(first: int, last: int) -> Iterator[Spelling]:
+    for digits in _digits(first, last, 16, 4):
+        lower = [b"0123456789abcdef"[each.start : each.stop] for each in digits]
+        yield (b"\\", b"u", *(bytes(dict.fromkeys(each + each.upper())) for each in lower))
+
+
+class Decoder:
+    """Reads one byte of a character that falls in one of some numbered classes.
+
+    `outcomes[slots[byte] - 1]` is the class, once the character is whole. Before that it is the
+    rest of its spellings, for `next_decoder`, and the classes still possible, numbered anew there.
+    Slot 0 is a refusal.
+    """
+
+    def __init__(self, spellings: Iterable[tuple[Spelling, int]]) -> None:
+        by_first: dict[bytes, list[tuple[Spelling, int]]] = {}
+        for spelling, index in spellings:
+            by_first.setdefault(spelling[0], []).append((spelling[1:], index))
+        firsts_of: dict[int, tuple[bytes, ...]] = {}
+        for first in by_first:
+            for byte in first:
+                firsts_of[byte] = (*firsts_of.get(byte, ()), first)
+
+        self.outcomes: list[int | tuple[frozenset[tuple[Spelling, int]], tuple[int, ...]]] = []
+        slot_of: dict[tuple[bytes, ...], int] = {(): 0}
+        for firsts in dict.fromkeys(firsts_of.values()):
+            rests = [rest for first in firsts for rest in by_first[first]]
+            classes = tuple(sorted({index for _, index in rests}))
+            renumbered = frozenset((rest, classes.index(index)) for rest, index in rests)
+            self.outcomes.append((renumbered, classes) if rests[0][0] else classes[0])
+            slot_of[firsts] = len(self.outcomes)
+        self.slots = bytes(slot_of[firsts_of.get(byte, ())] for byte in range(256))
+        self.first_bytes = bytes(sorted(firsts_of))
+        spend(60 + 3 * sum(map(len, by_first.values())))
+
+
+@lru_cache(maxsize=4096)
+def first_decoder(encoding: Encoding, classes: tuple[CharSet, ...]) -> Decoder:
+    spend(20 * sum(map(len, classes)))
+    return Decoder(
+        (spelling, index)
+        for index, chars in enumerate(classes)
+        for spelling in encoding.spellings(chars)
+    )
+
+
+next_decoder = lru_cache(maxsize=4096)(Decoder)

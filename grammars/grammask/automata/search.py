@@ -1,0 +1,72 @@
+"""Questions about a term that take a search through its states."""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from itertools import count
+
+from grammask.automata import charset
+from grammask.automata.terms import NOTHING, Edge, Term
+from grammask.limits import spend
+
+
+def is_live(term: Term) -> bool:
+    """Whether any text matches. Only intersections, complements and assertions need a search."""
+    if term.live is not None:
+        return term.live
+    order = count()
+    came_from: dict[Term, Term | None] = {term: None}
+    queue = [(0, 0, term)]
+    while queue:
+        spend(3)
+        state = heappop(queue)[2]
+        if state.live or state.nullable:
+            found: Term | None = state
+            while found:
+                found.live, found = True, came_from[found]
+            return True
+        for _, target in state.edges:
+            if target.live is not False and target not in came_from:
+                came_from[target] = state
+                heappush(queue, (target.shortest, next(order), target))
+    for state in came_from:
+        state.live = False
+    return False
+
+
+def live_edges(term: Term) -> Sequence[Edge]:
+    return [edge for edge in term.edges if is_live(edge[1])]
+
+
+def matches(term: Term, text: str) -> bool:
+    spend(1 + len(text))
+    for code in map(ord, text):
+        edges = term.edges
+        term = next((to for members, to in edges if charset.contains(members, code)), NOTHING)
+        if term is NOTHING:
+            return False
+    return bool(term.nullable)
+
+
+def shortest_match(term: Term) -> list[int]:
+    """The code points of a match with the fewest bytes, by A*. The term must be live."""
+    order = count()
+    reached: dict[Term, tuple[Term, int] | None] = {}
+    queue: list[tuple[int, int, int, Term, tuple[Term, int] | None]] = [(0, 0, 0, term, None)]
+    while True:
+        spend(4)
+        _, minus_size, _, state, step = heappop(queue)  # the longer of two equals is nearer its end
+        if state in reached:
+            continue
+        reached[state] = step
+        if state.nullable:
+            break
+        for members, target in live_edges(state):
+            code = charset.plainest(members)
+            size = -minus_size + 1 + (not 0x20 <= code < 0x80) + (0x800 <= code < 0x110000)
+            heappush(queue, (size + target.shortest, -size, next(order), target, (state, code)))
+
+    codes = []
+    while step := reached[state]:
+        state, code = step
+        codes.append(code)
+    return codes[::-1]

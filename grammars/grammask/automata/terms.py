@@ -1,0 +1,399 @@
+"""Regular expressions over characters, with intersection, complement and assertions.
+
+A term is a DFA state, and its `edges` (Brzozowski derivatives, one per class of characters) are
+built on first use. So that there are finitely many:
+
+- Terms are made only by the functions at the end of this module, which normalise and intern them.
+  The table is weak, so a grammar's terms go when it does.
+- A repeat is a counter, never unrolled.
+
+A term is derived together with its `tail`, all that follows it, which is how a lookahead sees the
+rest of the text. `whole` draws the line that assertions cannot see past.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from weakref import WeakValueDictionary
+
+from grammask.automata import charset
+from grammask.automata.charset import CharSet
+from grammask.limits import UNBOUNDED, spend
+
+# What came just before a position. Sets of these are bit masks.
+START, NEWLINE, WORD, OTHER = 1, 2, 4, 8
+ALWAYS = START | NEWLINE | WORD | OTHER
+
+WORD_CHARS = charset.union([(48, 58), (65, 91), (95, 96), (97, 123)])
+_CHARS_OF_KIND = {
+    NEWLINE: charset.of("\n"),
+    WORD: WORD_CHARS,
+    OTHER: charset.complement(charset.union([WORD_CHARS, charset.of("\n")])),
+}
+
+Edge = tuple[CharSet, "Term"]
+
+
+class Term:
+    nullable = 0
+    """After which kinds of character the text may end here."""
+    shortest = 0
+    longest = UNBOUNDED
+    """Bounds on the length of a match."""
+    looks_ahead = False
+    looks_behind = False
+    live: bool | None = True
+    """Whether anything matches. None until `search.is_live` has looked."""
+
+    _edges: Sequence[Edge] | None = None
+
+    @property
+    def edges(self) -> Sequence[Edge]:
+        """Disjoint classes of first characters, each with what must follow it."""
+        if self._edges is None:
+            self._edges = _deterministic(self.derive(EMPTY, START))
+            spend(4, 200 * len(self._edges))
+        return self._edges
+
+    def derive(self, tail: Term, before: int) -> Sequence[Edge]:
+        """Edges of `self` then `tail` in which `self` takes the character. They may overlap."""
+        return ()
+
+    def skip(self, before: int) -> Term:
+        """What the rest of the text must be for `self` to match without taking a character."""
+        return ANYTHING if self.nullable & before else NOTHING
+
+    def _inherit(self, parts: Iterable[Term]) -> None:
+        for part in parts:
+            if not part.live:
+                self.live = None
+            if part.looks_ahead:
+                self.looks_ahead, self.live = True, None
+            if part.looks_behind:
+                self.looks_behind, self.live = True, None
+
+
+class _Nothing(Term):
+    live = False
+
+
+class _Empty(Term):
+    nullable = ALWAYS
+    longest = 0
+
+
+class Chars(Term):
+    shortest = longest = 1
+
+    def __init__(self, members: CharSet) -> None:
+        self.members = members
+
+    def derive(self, tail: Term, before: int) -> Sequence[Edge]:
+        return ((self.members, tail),)
+
+
+class _Concat(Term):
+    def __init__(self, head: Term, rest: Term) -> None:
+        self.head, self.rest = head, rest
+        self.nullable = head.nullable & rest.nullable
+        self.shortest = min(head.shortest + rest.shortest, UNBOUNDED)
+        self.longest = min(head.longest + rest.longest, UNBOUNDED)
+        self._inherit((head, rest))
+
+    def derive(self, tail: Term, before: int) -> Sequence[Edge]:
+        edges: list[Edge] = []
+        skipped = ANYTHING
+        term: Term = self
+        while isinstance(term, _Concat):
+            spend(3)
+            edges += _provided(skipped, term.head.derive(concat(term.rest, tail), before), before)
+            skipped = both(skipped, term.head.skip(before))
+            if skipped is NOTHING:
+                return edges
+            term = term.rest
+        return [*edges, *_provided(skipped, term.derive(tail, before), before)]
+
+    def skip(self, before: int) -> Term:
+        skipped = ANYTHING
+        term: Term = self
+        while isinstance(term, _Concat) and term.looks_ahead:
+            skipped, term = both(skipped, term.head.skip(before)), term.rest
+        return both(skipped, term.skip(before) if term.looks_ahead else Term.skip(term, before))
+
+
+class _Union(Term):
+    def __init__(self, options: Sequence[Term]) -> None:
+        self.options = options
+        for option in options:
+            self.nullable |= option.nullable
+        self.shortest = min(option.shortest for option in options)
+        self.longest = max(option.longest for option in options)
+        self._inherit(options)
+
+    def derive(self, tail: Term, before: int) -> Sequence[Edge]:
+        spend(len(self.options))
+        if tail is EMPTY and not self.looks_behind:
+            return [edge for option in self.options for edge in option.edges]
+        return [edge for option in self.options for edge in option.derive(tail, before)]
+
+    def skip(self, before: int) -> Term:
+        if not self.looks_ahead:
+            return super().skip(before)
+        return union([option.skip(before) for option in self.options])
+
+
+class Repeat(Term):
+    def __init__(self, body: Term, least: int, most: int) -> None:
+        self.body, self.least, self.most = body, least, most
+        self.nullable = body.nullable if least else ALWAYS
+        self.shortest = min(body.shortest * least, UNBOUNDED)
+        self.longest = min(body.longest * most, UNBOUNDED)
+        self._inherit((body,))
+
+    def derive(self, tail: Term, before: int) -> Sequence[Edge]:
+        most = self.most if self.most == UNBOUNDED else self.most - 1
+
+        def once_then(least: int) -> Sequence[Edge]:
+            return self.body.derive(concat(repeat(self.body, least, most), tail), before)
+
+        edges = once_then(max(self.least - 1, 0))
+        if self.least > 1 and (skipped := self.body.skip(before)) is not NOTHING:
+            return [*edges, *_provided(skipped, once_then(0), before)]  # empty rounds came first
+        return edges
+
+    def skip(self, before: int) -> Term:
+        return self.body.skip(before) if self.least else ANYTHING
+
+
+class _Intersection(Term):
+    def __init__(self, parts: Sequence[Term]) -> None:
+        self.parts = parts
+        self.nullable = ALWAYS
+        for part in parts:
+            self.nullable &= part.nullable
+        self.shortest = max(part.shortest for part in parts)
+        self.longest = min(part.longest for part in parts)
+        self._inherit(parts)
+        self.live = None
+
+    def derive(self, tail: Term, before: int) -> Sequence[Edge]:
+        edges = _edges_after(self.parts[0], before)
+        for part in self.parts[1:]:
+            edges = _common(edges, _edges_after(part, before))
+        return [(members, concat(target, tail)) for members, target in edges]
+
+
+class _Complement(Term):
+    def __init__(self, inner: Term) -> None:
+        self.inner = inner
+        self.nullable = ALWAYS & ~inner.nullable
+        self._inherit((inner,))
+        self.live = None
+
+    def derive(self, tail: Term, before: int) -> Sequence[Edge]:
+        edges = _edges_after(self.inner, before)
+        if others := charset.complement(charset.union(members for members, _ in edges)):
+            edges = [*edges, (others, NOTHING)]
+        spend(4 * len(edges))
+        return [(members, concat(complement(target), tail)) for members, target in edges]
+
+
+class _Ahead(Term):
+    longest = 0
+
+    def __init__(self, rest: Term) -> None:
+        self.rest = rest
+        self.nullable = rest.nullable
+        self._inherit((rest,))
+        self.looks_ahead, self.live = True, None
+
+    def skip(self, before: int) -> Term:
+        return self.rest
+
+
+class _Behind(Term):
+    longest = 0
+    looks_behind = True
+    live = None
+
+    def __init__(self, kinds: int) -> None:
+        self.nullable = kinds
+
+
+class _Whole(Term):
+    live = None
+
+    def __init__(self, inner: Term, before: int) -> None:
+        self.inner, self.before = inner, before
+        self.nullable = ALWAYS if inner.nullable & before else 0
+        self.shortest, self.longest = inner.shortest, inner.longest
+
+    def derive(self, tail: Term, before: int) -> Sequence[Edge]:
+        edges: list[Edge] = []
+        for members, target in _edges_after(self.inner, self.before):
+            if not target.looks_behind:
+                edges.append((members, concat(whole(target), tail)))
+                continue
+            for kind, of_kind in _CHARS_OF_KIND.items():
+                if common := charset.intersection(members, of_kind):
+                    edges.append((common, concat(whole(target, kind), tail)))
+        return edges
+
+
+def _edges_after(term: Term, before: int) -> Sequence[Edge]:
+    return _deterministic(term.derive(EMPTY, before)) if term.looks_behind else term.edges
+
+
+def _provided(condition: Term, edges: Sequence[Edge], before: int) -> Sequence[Edge]:
+    """`edges`, for texts that also match `condition`."""
+    if condition is ANYTHING or not edges:
+        return edges
+    return _common(_edges_after(condition, before), _deterministic(edges))
+
+
+def _common(left: Sequence[Edge], right: Sequence[Edge]) -> Sequence[Edge]:
+    edges = [*left, *right]
+    spend(3 * len(edges))
+    return [
+        (block, target)
+        for block, owners in charset.partition(tuple(members for members, _ in edges))
+        if len(owners) == 2
+        and (target := both(edges[owners[0]][1], edges[owners[1]][1])) is not NOTHING
+    ]
+
+
+def _deterministic(edges: Sequence[Edge]) -> Sequence[Edge]:
+    edges = [edge for edge in edges if edge[1] is not NOTHING]
+    if len(edges) <= 1:
+        return edges
+    targets: dict[CharSet, list[Term]] = {}
+    for members, target in edges:
+        targets.setdefault(members, []).append(target)
+    spend(len(edges) + sum(map(len, targets)) // 4)
+    groups = list(targets.values())
+    blocks: dict[Term, list[CharSet]] = {}
+    for block, owners in charset.partition(tuple(targets)):
+        target = union([each for owner in owners for each in groups[owner]])
+        blocks.setdefault(target, []).append(block)
+    return [
+        (sets[0] if len(sets) == 1 else charset.union(sets), target)
+        for target, sets in blocks.items()
+    ]
+
+
+# Keys hold the ids of a term's parts, not the parts: their edges may lead back to the term, and
+# the table would then keep it alive.
+_interned: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
+
+
+def _intern(key: Hashable, make: Callable[..., Term], *arguments: object) -> Term:
+    term = _interned.get(key)
+    if term is None:
+        spend(5, 600)
+        term = _interned[key] = make(*arguments)
+    return term
+
+
+def _intern_set(make: Callable[..., Term], members: dict[Term, None]) -> Term:
+    if len(members) == 1:
+        return next(iter(members))
+    spend(1 + len(members) // 2, 8 * len(members))
+    return _intern((make, frozenset(map(id, members))), make, tuple(members))
+
+
+def chars(members: CharSet) -> Term:
+    return _intern(members, Chars, members) if members else NOTHING
+
+
+def literal(text: str) -> Term:
+    return sequence([chars(charset.span(code, code)) for code in map(ord, text)])
+
+
+def concat(head: Term, rest: Term) -> Term:
+    if head is EMPTY or rest is NOTHING:
+        return rest
+    if rest is EMPTY or head is NOTHING:
+        return head
+    if rest is ANYTHING and _always_nullable(head):
+        return ANYTHING
+    return _intern((_Concat, id(head), id(rest)), _Concat, head, rest)
+
+
+def sequence(parts: Sequence[Term]) -> Term:
+    term = EMPTY
+    for part in reversed(parts):
+        term = concat(part, term)
+    return term
+
+
+def union(options: Iterable[Term]) -> Term:
+    members: dict[Term, None] = {}
+    for option in options:
+        if isinstance(option, _Union):
+            members.update(dict.fromkeys(option.options))
+        elif option is not NOTHING:
+            members[option] = None
+    if ANYTHING in members:
+        return ANYTHING
+    return _intern_set(_Union, members) if members else NOTHING
+
+
+def repeat(body: Term, least: int, most: int = UNBOUNDED) -> Term:
+    if most == 0 or body is EMPTY:
+        return EMPTY
+    if body is NOTHING:
+        return NOTHING if least else EMPTY
+    if least == most == 1:
+        return body
+    if _always_nullable(body):
+        least = 0
+    return _intern((Repeat, id(body), least, most), Repeat, body, least, most)
+
+
+def both(left: Term, right: Term) -> Term:
+    """The intersection. Assertions in either side must be at the end of the text, or `whole`."""
+    if left is ANYTHING or right is NOTHING:
+        return right
+    if right is ANYTHING or left is NOTHING:
+        return left
+    members: dict[Term, None] = {}
+    for side in (left, right):
+        members.update(dict.fromkeys(side.parts if isinstance(side, _Intersection) else (side,)))
+    if any(isinstance(part, _Complement) and part.inner in members for part in members):
+        return NOTHING
+    return _intern_set(_Intersection, members)
+
+
+def complement(term: Term) -> Term:
+    if term is NOTHING:
+        return ANYTHING
+    if term is ANYTHING:
+        return NOTHING
+    return _intern((_Complement, id(term)), _Complement, term)
+
+
+def ahead(rest: Term) -> Term:
+    """Takes no character, and asserts that all the rest of the text matches `rest`."""
+    return _intern((_Ahead, id(rest)), _Ahead, rest)
+
+
+def behind(kinds: int) -> Term:
+    """Takes no character, and asserts what came just before."""
+    return _intern((_Behind, kinds), _Behind, kinds)
+
+
+def whole(term: Term, before: int = START) -> Term:
+    """`term` as a text of its own, which can be joined to others without its assertions moving."""
+    if not (term.looks_ahead or term.looks_behind):
+        return term
+    return _intern((_Whole, id(term), before), _Whole, term, before)
+
+
+def _always_nullable(term: Term) -> bool:
+    return term.nullable == ALWAYS and not term.looks_ahead
+
+
+NOTHING: Term = _Nothing()
+EMPTY: Term = _Empty()
+ANY_CHAR: Term = chars(charset.EVERY_CHAR)
+ANYTHING: Term = repeat(ANY_CHAR, 0)

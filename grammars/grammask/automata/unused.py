@@ -1,0 +1,144 @@
+"""A lexeme minus the words used so far: no key twice, and `uniqueItems`.
+
+The inner lexeme must spell each value in one way only.
+
+What follows such a word depends on the word, but a mask covers thousands of words at once. So a
+mask is worked out with one unused word standing in for them all. That is exact, since counts do
+not depend on which word was taken, until the same token reaches the container's *next* word. That
+lexeme is marked `guessed`, and the few tokens that get so far are checked one by one.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+
+from grammask.automata.counted import PLAINEST_FIRST
+from grammask.automata.symbols import Derivation, State, Symbol
+from grammask.automata.words import WordTrie
+from grammask.limits import UNBOUNDED, spend
+
+_Text = tuple["_Text", int] | None  # linked backwards, so a step costs the same at any length
+
+
+@dataclass(eq=False)
+class UnusedWords:
+    inner: State
+    used: WordTrie
+    then: Callable[[bytes, bool], Symbol]
+    """What follows a word, given whether it is only a stand-in."""
+    guessed: bool = False
+    """Whether `used` holds a stand-in."""
+    _follows: dict[tuple[bytes, bool], Symbol] = field(default_factory=dict)
+
+    def start(self) -> Unused | None:
+        """None if every word is used."""
+        return self.state(self.inner, self.used, None)
+
+    def state(self, inner: State, used: WordTrie | None, text: _Text) -> Unused | None:
+        if used and not self.has_unused(inner, used):
+            return None
+        return Unused(self, inner, used, text)
+
+    def has_unused(self, inner: State, used: WordTrie) -> bool:
+        if inner.endless:
+            return True
+        pending = [(inner, used)]
+        while pending:
+            spend(2)
+            inner, used = pending.pop()
+            if inner.accepting and used.number is None:
+                return True
+            for byte in inner.next_bytes():
+                if byte not in used.children:
+                    return True
+                if target := inner.step(byte):
+                    pending.append((target, used.children[byte]))
+        return False
+
+    def follow(self, word: bytes, stand_in: bool = False) -> Symbol:
+        key = (word, stand_in)
+        if key not in self._follows:
+            self._follows[key] = self.then(word, stand_in)
+        return self._follows[key]
+
+    def follow_any(self) -> Symbol:
+        start = self.start()
+        assert start
+        return self.follow(start.ending(), stand_in=True)
+
+
+class Unused(State):
+    """`used` holds the used words that begin with the text so far, if there are any."""
+
+    def __init__(
+        self, words: UnusedWords, inner: State, used: WordTrie | None, text: _Text
+    ) -> None:
+        self.words, self.inner, self.used, self._text = words, inner, used, text
+        self.accepting = inner.accepting and (used is None or used.number is None)
+        self.finished = inner.finished
+
+    def step(self, byte: int) -> Unused | None:
+        inner = self.inner.step(byte)
+        if inner is None:
+            return None
+        used = self.used and self.used.children.get(byte)
+        return self.words.state(inner, used, (self._text, byte))
+
+    def next_bytes(self) -> Iterable[int]:
+        return (byte for byte in self.inner.next_bytes() if self.step(byte))
+
+    def follow(self) -> Symbol:
+        return self.words.follow(self._word())
+
+    def mask_key(self, horizon: int) -> Hashable:
+        return (self.words, self.used, self.inner.mask_key(horizon))
+
+    def ending(self) -> bytes:
+        """The inner lexeme's own ending if that is unused, else the nearest way off the used."""
+        pending: list[tuple[bytes, Unused]] = [(b"", self)]
+        for prefix, state in pending:
+            ending = state.inner.ending()
+            spend(4 + len(ending))
+            if (end := state.walk(ending)) and end.accepting:
+                return prefix + ending
+            for byte in PLAINEST_FIRST:
+                if target := state.step(byte):
+                    if target.used is None:
+                        return prefix + bytes([byte]) + target.inner.ending()
+                    pending.append((prefix + bytes([byte]), target))
+        raise AssertionError("a state is made only if it has an unused word")
+
+    def short_derivations(self) -> Iterable[Derivation]:
+        ending = self.ending()
+        return [(ending, self.words.follow(self._word() + ending))]
+
+    def _word(self) -> bytes:
+        backwards, text = bytearray(), self._text
+        while text:
+            text, byte = text
+            backwards.append(byte)
+        return bytes(backwards[::-1])
+
+
+def count_words(lexemes: Iterable[State], enough: int) -> int:
+    """How many different words the lexemes have between them, counting no further than `enough`."""
+    found = 0
+    level = [(list(lexemes), 1)]
+    while level:
+        # Every prefix leads to a word, and prefixes of one length lead to different words.
+        if found + sum(prefixes for states, prefixes in level if states) >= enough:
+            return enough
+        reached: dict[Hashable, list[State]] = {}
+        ways: Counter[Hashable] = Counter()
+        for states, prefixes in level:
+            found += prefixes * any(state.accepting for state in states)
+            for byte in {byte for state in states for byte in state.next_bytes()}:
+                spend(4)
+                targets = [target for state in states if (target := state.step(byte))]
+                key = tuple(target.mask_key(UNBOUNDED) for target in targets)
+                reached[key] = targets
+                ways[key] += prefixes
+        level = [(states, ways[key]) for key, states in reached.items()]
+    return found

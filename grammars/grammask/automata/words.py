@@ -1,0 +1,103 @@
+"""A lexeme that is one of some listed words: choices, constants, an object's declared keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from grammask.automata.symbols import Derivation, State, Symbol
+from grammask.limits import spend
+
+ALL_WORDS = -1
+
+
+class WordTrie:
+    """A trie of numbered words, split on first use. A set of words is a bit mask of numbers."""
+
+    __slots__ = ("_children", "depth", "entries", "number", "numbers")
+
+    def __init__(self, entries: Sequence[tuple[bytes, int]], depth: int = 0) -> None:
+        self.entries = entries
+        self.depth = depth
+        self.number: int | None = None
+        self.numbers = 0
+        for word, number in entries:
+            self.numbers |= 1 << number
+            if len(word) == depth:
+                self.number = number
+        self._children: dict[int, WordTrie] | None = None
+
+    @property
+    def children(self) -> dict[int, WordTrie]:
+        if self._children is None:
+            spend(2 + len(self.entries), 400)
+            groups: dict[int, list[tuple[bytes, int]]] = {}
+            depth = self.depth
+            for entry in self.entries:
+                if len(entry[0]) > depth:
+                    groups.setdefault(entry[0][depth], []).append(entry)
+            self._children = {byte: WordTrie(group, depth + 1) for byte, group in groups.items()}
+        return self._children
+
+    def plus(self, word: bytes) -> WordTrie:
+        """A trie that also has `word`, and shares all other paths with this one.
+
+        It serves to look words up, not to list them.
+        """
+        spend(2 * len(word), 400 * len(word))
+        root = copy = WordTrie(())
+        original: WordTrie | None = self
+        for byte in word:
+            copy.number = original.number if original else None
+            children = copy._children = dict(original.children) if original else {}
+            original = children.get(byte)
+            children[byte] = copy = WordTrie(())
+        copy.number, copy._children = 0, original.children if original else {}
+        return root
+
+
+class Words(State):
+    """The `allowed` words below `node`. `then` says what each word calls for next."""
+
+    def __init__(
+        self,
+        node: WordTrie,
+        allowed: int = ALL_WORDS,
+        then: Callable[[int], Symbol] | None = None,
+    ) -> None:
+        self.node, self.allowed, self.then = node, allowed, then
+        if node.number is not None and allowed >> node.number & 1:
+            self.accepting = True
+            self.finished = node.numbers & allowed == 1 << node.number
+
+    def step(self, byte: int) -> Words | None:
+        child = self.node.children.get(byte)
+        if child and child.numbers & self.allowed:
+            return Words(child, self.allowed, self.then)
+        return None
+
+    def next_bytes(self) -> Iterable[int]:
+        return [byte for byte, child in self.node.children.items() if child.numbers & self.allowed]
+
+    def follow(self) -> Symbol | None:
+        assert self.node.number is not None
+        return self.then(self.node.number) if self.then else None
+
+    def mask_key(self, horizon: int) -> Hashable:
+        return (self.node, self.node.numbers & self.allowed, self.then)
+
+    def ending(self) -> bytes:
+        return min((text for text, _ in self._endings()), key=len)
+
+    def short_derivations(self) -> Iterable[Derivation]:
+        if self.then is None:
+            return super().short_derivations()
+        return [(text, self.then(number)) for text, number in self._endings()]
+
+    def _endings(self) -> Iterable[tuple[bytes, int]]:
+        node = self.node
+        return ((word[node.depth :], n) for word, n in node.entries if self.allowed >> n & 1)
+
+
+def any_word(words: Iterable[bytes]) -> Words:
+    """There must be at least one."""
+    return Words(WordTrie([(word, number) for number, word in enumerate(dict.fromkeys(words))]))

@@ -1,0 +1,161 @@
+"""Constraints in, matchers out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from grammask.automata.dfa import lexeme
+from grammask.automata.search import is_live
+from grammask.automata.symbols import OneOf, Repeated, Symbol
+from grammask.automata.words import any_word
+from grammask.constraints import (
+    AnyOf,
+    Choice,
+    Constraint,
+    FreeText,
+    Gbnf,
+    JsonSchema,
+    Lazy,
+    Part,
+    Regex,
+    Repeat,
+    Sequence,
+    StructuralTag,
+)
+from grammask.errors import ConstraintError, Location, Unsatisfiable
+from grammask.limits import DEFAULT_LIMITS, UNBOUNDED, Limits, Meter, Nested, check_size, spend
+from grammask.schema import json_schema
+from grammask.syntax import regex, triggers
+from grammask.syntax.context import Context
+from grammask.syntax.gbnf import gbnf
+from grammask.syntax.source import utf8
+from grammask.syntax.tags import TagReader
+from grammask.tokens.grammar import Grammar
+from grammask.tokens.matcher import Matcher
+from grammask.tokens.vocabulary import Vocabulary
+
+
+def compile(
+    constraint: Constraint, vocabulary: Vocabulary, limits: Limits = DEFAULT_LIMITS
+) -> CompiledGrammar:
+    """Raises `ConstraintError` unless every text that a matcher finishes will obey `constraint`."""
+    return CompiledGrammar(constraint, vocabulary, limits)
+
+
+class CompiledGrammar:
+    """Its matchers share their states and masks, and may run on different threads.
+
+    `warnings` lists the keywords that were relaxed. `notes` lists what takes nothing from the
+    guarantee: formats that mean nothing, and valid texts that will not be written.
+    """
+
+    def __init__(self, constraint: Constraint, vocabulary: Vocabulary, limits: Limits) -> None:
+        self._constraint, self._vocabulary, self._limits = constraint, vocabulary, limits
+        self._build()
+
+    def _build(self) -> None:
+        context, limits = Context(self._vocabulary), self._limits
+        with Meter(limits, limits.compile_work, "compiling"):
+            root = _Lowering(context).symbol(self._constraint)
+        self.warnings, self.notes = tuple(context.warnings), tuple(context.notes)
+        reserved, token_triggers = frozenset(context.reserved), frozenset(context.token_triggers)
+        self._grammar = Grammar(root, self._vocabulary, limits, reserved, token_triggers)
+
+    def matcher(self) -> Matcher:
+        if self._grammar.meter.kept_bytes > self._limits.cache_bytes // 4:
+            self._build()  # earlier texts' states go when their matchers do
+        return Matcher(self._grammar, self._grammar.start)
+
+
+class _Lowering:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lowered: dict[int, tuple[Part, Symbol]] = {}  # the part is kept, so its id stays its
+
+    def symbol(self, part: Part) -> Symbol:
+        if id(part) not in self._lowered:
+            spend(5)
+            try:
+                self._lowered[id(part)] = (part, self._lower(part))
+            except ConstraintError as error:
+                if error.constraint is None and not isinstance(part, str):
+                    error.constraint = part
+                raise
+        return self._lowered[id(part)][1]
+
+    def _inner(self, part: Part) -> Symbol:
+        with Nested():
+            return self.symbol(part)
+
+    def _lower(self, part: Part) -> Symbol:
+        context = self._context
+        match part:
+            case str():
+                return self._lower(Choice([part]))
+            case Choice(options):
+                return _choice([utf8(option) for option in options])
+            case Regex(pattern):
+                if not is_live(term := regex.fullmatch(pattern)):
+                    raise Unsatisfiable("no text matches the regex", 0)
+                return lexeme(term)
+            case JsonSchema():
+                return json_schema(part, context.warnings, context.notes)
+            case Gbnf(text):
+                return gbnf(text, context)
+            case StructuralTag():
+                return self._structural_tag(part)
+            case Lazy(constraint, fire_on):
+                return triggers.lazy(self._inner(constraint), fire_on, context)
+            case FreeText(until, can_end, excludes):
+                parts = {marker: self._inner(then) for marker, then in until.items()}
+                return triggers.free_text(parts, can_end, excludes, context)
+            case Sequence(each):
+                return OneOf([self._inner(one) for one in each])
+            case AnyOf(each):
+                if not each:
+                    raise Unsatisfiable("there is nothing to choose from")
+                return OneOf(*([self._inner(one)] for one in each))
+            case Repeat():
+                return self._repeat(part)
+        raise TypeError(f"{type(part).__name__} is not a constraint")
+
+    def _repeat(self, repeat: Repeat) -> Symbol:
+        least, most = repeat.min, UNBOUNDED if repeat.max is None else repeat.max
+        if not 0 <= least <= most:
+            raise Unsatisfiable(f"nothing repeats between {repeat.min} and {repeat.max} times")
+        body = self._inner(repeat.part)
+        if repeat.separator == "" or most == 0:
+            return Repeated([body], least, most)
+        later = [self._inner(repeat.separator), body]
+        some = (body, Repeated(later, max(least - 1, 0), most - (most != UNBOUNDED)))
+        return OneOf(some) if least else OneOf((), some)
+
+    def _structural_tag(self, tag: StructuralTag) -> Symbol:
+        """What is said of a schema or regex inside the tag points into the tag's own JSON."""
+        reader, notes = TagReader(tag), self._context.notes
+        part = reader.read()
+
+        def placed(constraint: Constraint | None, location: Location) -> str:
+            inside = location if isinstance(location, str) else ""
+            return reader.pointers.get(id(constraint), "") + inside
+
+        earlier = len(notes)
+        try:
+            symbol = self.symbol(part)
+        except ConstraintError as error:
+            if isinstance(error.location, int):
+                error.message = str(error)
+            error.location, error.constraint = placed(error.constraint, error.location), tag
+            raise
+        notes[earlier:] = [
+            replace(note, location=placed(note.constraint, note.location), constraint=tag)
+            for note in notes[earlier:]
+        ]
+        return symbol
+
+
+def _choice(options: list[bytes]) -> Symbol:
+    if not options:
+        raise Unsatisfiable("there is nothing to choose from")
+    check_size(sum(map(len, options)))
+    return any_word(options)

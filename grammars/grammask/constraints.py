@@ -1,0 +1,155 @@
+"""The constraints that `compile` takes. They are plain descriptions, checked when compiled."""
+
+from __future__ import annotations
+
+from collections import abc
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Regex:
+    """The whole text matches `pattern`."""
+
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The text is one of `options`."""
+
+    options: abc.Sequence[str]
+
+
+@dataclass(frozen=True)
+class Gbnf:
+    """The text derives from the rule `root` of a grammar in llama.cpp's notation."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """Writes an object's members between tags, with no braces.
+
+    A string value is raw text that never holds `after_value`. Any other value is JSON.
+    """
+
+    before_key: str
+    after_key: str
+    after_value: str
+    separator: str = ""
+
+
+@dataclass(frozen=True)
+class BareKeys:
+    """Writes JSON with unquoted keys, and with strings unescaped between two `quote`s."""
+
+    quote: str
+
+
+@dataclass(frozen=True)
+class JsonSchema:
+    """The text is a JSON value that is valid under `schema` (drafts 4 to 2020-12).
+
+    Without `strict`, a keyword that cannot be enforced becomes a warning instead of an error.
+    """
+
+    schema: abc.Mapping[str, Any] | bool
+    whitespace: Literal["flexible", "single_line", "compact"] = "flexible"
+    key_order: Literal["declared", "any"] = "declared"
+    extra_keys: Literal["allow", "omit"] = "allow"
+    _: KW_ONLY
+    strict: bool = True
+    notation: Tagged | BareKeys | None = None
+
+
+@dataclass(frozen=True)
+class StructuralTag:
+    """Free text with constrained parts, in either of vLLM's `structural_tag` shapes.
+
+    The options apply to each schema in it, as in `JsonSchema`.
+    """
+
+    spec: abc.Mapping[str, Any]
+    whitespace: Literal["flexible", "single_line", "compact"] = "flexible"
+    key_order: Literal["declared", "any"] = "declared"
+    extra_keys: Literal["allow", "omit"] = "allow"
+
+
+@dataclass(frozen=True)
+class Word:
+    """Fires at the end of `text`. With `include`, the constraint covers the word too."""
+
+    text: str
+    include: bool = False
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Fires at the earliest end of a match, which with `full` must begin with the text.
+
+    The constraint starts at the first non-empty capture group; without one, at the match if
+    `include`, else after it.
+    """
+
+    pattern: str
+    include: bool = False
+    full: bool = False
+
+
+@dataclass(frozen=True)
+class Token:
+    """Fires on one token. With `include`, it is the first constrained token."""
+
+    id: int
+    include: bool = False
+
+
+Trigger = Word | Pattern | Token
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """Free text until one of `triggers` fires, then `constraint`. None has to fire."""
+
+    constraint: Part
+    triggers: abc.Sequence[Trigger]
+
+
+@dataclass(frozen=True)
+class FreeText:
+    """Any text up to the end of the first marker in `until`, then that marker's part.
+
+    With `can_end` it may also stop without a marker. It never holds one of `excludes`.
+    """
+
+    until: abc.Mapping[str, Part] = field(default_factory=dict)
+    can_end: bool = True
+    excludes: abc.Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Sequence:
+    parts: abc.Sequence[Part]
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    options: abc.Sequence[Part]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    part: Part
+    min: int = 0
+    max: int | None = None
+    separator: Part = ""
+
+
+Constraint = (
+    Regex | Choice | Gbnf | JsonSchema | StructuralTag | Lazy | FreeText | Sequence | AnyOf | Repeat
+)
+
+Part = Constraint | str
+"""Inside another constraint, a string stands for that literal text."""

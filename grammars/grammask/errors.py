@@ -1,0 +1,53 @@
+"""What grammask says about a constraint that it cannot take as it is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from grammask.constraints import Constraint
+
+Location = str | int | None
+"""A JSON Pointer into a schema, or a byte offset into a regex or grammar."""
+
+
+def _located(message: str, location: Location) -> str:
+    if location is None:
+        return message
+    if isinstance(location, int):
+        return f"{message} (at offset {location})"
+    return f"{message} (at {location or 'the root'})"
+
+
+class ConstraintError(ValueError):
+    """The constraint cannot be enforced. `constraint` is the innermost one at fault."""
+
+    def __init__(self, message: str, location: Location = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+        self.constraint: Constraint | None = None
+
+    def __str__(self) -> str:
+        return _located(self.message, self.location)
+
+
+class Unsatisfiable(ConstraintError):
+    """No text satisfies the constraint."""
+
+
+class TooComplex(ConstraintError):
+    """The constraint ran past one of its `Limits`, while compiling or in mid-text."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something to know about a constraint that did compile."""
+
+    message: str
+    location: Location
+    constraint: Constraint
+
+    def __str__(self) -> str:
+        return _located(self.message, self.location)

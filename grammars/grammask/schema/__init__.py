@@ -1,0 +1,60 @@
+"""JSON Schema: `reader` checks it, `keywords` puts it in `normal` form, `writing` spells that."""
+
+from collections.abc import Mapping
+
+from grammask.automata.symbols import Symbol
+from grammask.constraints import JsonSchema
+from grammask.errors import ConstraintError, Remark
+from grammask.limits import spend
+from grammask.schema.document import Document, Keyword, KeywordError
+from grammask.schema.reader import Reader
+from grammask.schema.writing.values import Writer
+
+# Leaving a keyword out of one of these could make the whole stricter, not looser.
+_NOT_MONOTONE = ("not", "oneOf", "if")
+
+
+def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Remark]) -> Symbol:
+    schema = constraint.schema
+    if isinstance(schema, bool):
+        schema = {} if schema else {"not": True}
+    if not isinstance(schema, Mapping):
+        raise ConstraintError("a schema must be an object or a boolean", "")
+    document = Document(schema)
+    relaxed: dict[tuple[int, str], Remark] = {}
+    while True:
+        reader, writer = Reader(document, relaxed.keys()), Writer(constraint)
+        root = reader.read()
+        errors = reader.errors
+        if not errors:
+            try:
+                symbol = writer.document(root)
+                break
+            except KeywordError as error:
+                errors = [error]
+        if constraint.strict:
+            raise errors[0]
+        for each in errors:
+            for keyword in _to_relax(each.keyword, reader):
+                why = each.message if keyword is each.keyword else f"{keyword.name}, since {each}"
+                relaxed[keyword.key] = Remark(f"not enforced: {why}", keyword.pointer, constraint)
+
+    warnings += relaxed.values()
+    for keyword in reader.unknown_formats:
+        message = f"format: {keyword.subschema.fields['format']!r:.80} is not a standard format"
+        notes.append(Remark(f"{message}, so it asks nothing", keyword.pointer, constraint))
+    notes += [Remark(message, pointer, constraint) for message, pointer in writer.narrowings]
+    return symbol
+
+
+def _to_relax(keyword: Keyword, reader: Reader) -> list[Keyword]:
+    """The keyword, and each combinator that it lies inside."""
+    reached = {keyword.key}
+    around = [keyword]
+    for inner in around:
+        spend(2)
+        for user in reader.users.get(id(inner.subschema.fields), ()):
+            if user.key not in reached:
+                reached.add(user.key)
+                around.append(user)
+    return [keyword, *(each for each in around[1:] if each.name in _NOT_MONOTONE)]

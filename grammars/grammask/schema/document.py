@@ -1,0 +1,130 @@
+"""The subschemas of one document: where each is, and what a `$ref` in it points at."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import referencing
+import referencing.exceptions
+import referencing.jsonschema as drafts
+
+from grammask.errors import ConstraintError
+from grammask.limits import spend
+
+if TYPE_CHECKING:
+    from referencing._core import Resolver
+
+Schema = Mapping[str, Any]
+
+_OLDER_DRAFTS = {
+    "draft-04": drafts.DRAFT4,
+    "draft-06": drafts.DRAFT6,
+    "draft-07": drafts.DRAFT7,
+    "2019-09": drafts.DRAFT201909,
+}
+
+
+@dataclass(eq=False)
+class Subschema:
+    document: Document
+    fields: Schema
+    parent: Subschema | None
+    resolver: Resolver[Any] | None = None
+    """Found only when a `$ref` needs it."""
+
+
+class Keyword:
+    """One keyword of one subschema."""
+
+    def __init__(self, subschema: Subschema, name: str) -> None:
+        self.subschema, self.name = subschema, name
+        self.key = (id(subschema.fields), name)
+
+    @property
+    def pointer(self) -> str:
+        return f"{self.subschema.document.pointer(self.subschema.fields)}/{self.name}"
+
+
+class KeywordError(ConstraintError):
+    """A keyword cannot be enforced; the rest of the schema could be."""
+
+    def __init__(self, keyword: Keyword, problem: str) -> None:
+        super().__init__(f"{keyword.name}: {problem}", keyword.pointer)
+        self.keyword = keyword
+
+
+class Document:
+    def __init__(self, root: Schema) -> None:
+        self.root = Subschema(self, root, None)
+        dialect = str(root.get("$schema"))
+        if "draft-03" in dialect:
+            raise ConstraintError("$schema: draft 3 is not supported", "/$schema")
+        self._draft = next(
+            (draft for name, draft in _OLDER_DRAFTS.items() if name in dialect), drafts.DRAFT202012
+        )
+        self._targets: dict[tuple[int, str], Subschema | bool] = {}
+        self._pointers: dict[int, tuple[int, object]] = {}
+
+    def resolve(self, keyword: Keyword, reference: str) -> Subschema | bool:
+        try:
+            resolver = self._resolver(keyword.subschema)
+            key = (id(resolver), reference)
+            if key not in self._targets:
+                spend(40)
+                found = resolver.lookup(reference)
+                if not isinstance(found.contents, bool | Mapping):
+                    raise KeywordError(keyword, f"{reference!r} is not a schema")
+                self._targets[key] = (
+                    found.contents
+                    if isinstance(found.contents, bool)
+                    else Subschema(self, found.contents, None, found.resolver)
+                )
+        except KeywordError:
+            raise
+        except referencing.exceptions.Unresolvable:
+            remote = "" if reference.startswith("#") else "; remote schemas are never fetched"
+            raise KeywordError(keyword, f"{reference!r} is not in this schema{remote}") from None
+        except (AttributeError, TypeError, ValueError):  # referencing trusts its input
+            raise KeywordError(keyword, f"{reference!r} leads through a malformed schema") from None
+        return self._targets[key]
+
+    def _resolver(self, subschema: Subschema) -> Resolver[Any]:
+        lineage = []
+        while subschema.resolver is None and subschema.parent:
+            lineage.append(subschema)
+            subschema = subschema.parent
+        if subschema.resolver is None:
+            root = self._draft.create_resource(subschema.fields)
+            subschema.resolver = referencing.Registry().resolver_with_root(root)
+        resolver = subschema.resolver
+        for child in reversed(lineage):
+            if isinstance(child.fields.get("$id") or child.fields.get("id"), str):
+                spend(30)
+                resolver = resolver.in_subresource(self._draft.create_resource(child.fields))
+            child.resolver = resolver
+        return resolver
+
+    def pointer(self, fields: Schema) -> str:
+        """Only errors and remarks need pointers, so they are found by searching."""
+        if not self._pointers:
+            self._pointers = _places(self.root.fields)
+        steps = []
+        at = id(fields)
+        while at != id(self.root.fields):
+            at, step = self._pointers[at]
+            steps.append("/" + str(step).replace("~", "~0").replace("/", "~1"))
+        return "".join(reversed(steps))
+
+
+def _places(root: Schema) -> dict[int, tuple[int, object]]:
+    """For each object and array, by id: its parent's id, and its key there."""
+    places: dict[int, tuple[int, object]] = {id(root): (0, "")}
+    pending: list[Any] = [root]
+    for parent in pending:
+        for key, child in parent.items() if isinstance(parent, Mapping) else enumerate(parent):
+            if isinstance(child, Mapping | list | tuple) and id(child) not in places:
+                places[id(child)] = (id(parent), key)
+                pending.append(child)
+    return places

@@ -1,0 +1,184 @@
+"""A subschema's shapes: its own assertions, combined with the subschemas that it applies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from grammask.automata import terms
+from grammask.automata.terms import ANYTHING
+from grammask.errors import TooComplex
+from grammask.limits import UNBOUNDED
+from grammask.schema.assertions import own_shapes
+from grammask.schema.document import Keyword, KeywordError, Subschema
+from grammask.schema.normal.algebra import (
+    ANY,
+    NONE,
+    Circular,
+    Node,
+    Shape,
+    Shapes,
+    intersect,
+    subtract,
+    union,
+)
+from grammask.schema.normal.arrays import Arrays
+from grammask.schema.normal.objects import KeyRule, Objects
+from grammask.schema.normal.types import EVERYTHING, exactly
+
+
+class CircularReference(Circular, KeywordError):
+    """A look ahead for emptiness may run into one and back off; anywhere else it is an error."""
+
+    def __init__(self, keyword: Keyword) -> None:
+        KeywordError.__init__(self, keyword, "leads back to itself without going into the value")
+
+
+class Source(Node):
+    """A subschema, as a node."""
+
+    keeps_annotations = False
+    """Whether the document has an `unevaluated*` keyword, which sees every branch that matched."""
+
+    def __init__(self, subschema: Subschema) -> None:
+        super().__init__(self._find_shapes)
+        self.subschema = subschema
+        self.values: dict[str, Any] = {}
+
+    def _find_shapes(self) -> Shapes:
+        values, name = self.values, "type"
+        try:
+            shapes = own_shapes(values, self.subschema)
+            if _APPLICATORS.keys().isdisjoint(values):
+                return shapes
+            # Keys are ordered by their first declaration, so `properties` waits for its turn.
+            if "properties" in values:
+                shapes = [_declaring(shape, None) for shape in shapes]
+            for name in sorted(values, key=lambda name: name.startswith("unevaluated")):
+                if name == "properties":
+                    shapes = [_declaring(shape, tuple(values[name])) for shape in shapes]
+                elif name in _APPLICATORS:
+                    shapes = _APPLICATORS[name](self, shapes, values[name])
+            return shapes
+        except Circular as error:
+            if isinstance(error, CircularReference):
+                raise
+            raise CircularReference(Keyword(self.subschema, name)) from None
+        except TooComplex as error:
+            if error.location is None:
+                error.location = Keyword(self.subschema, name).pointer
+            raise
+
+    def reference(self, shapes: Shapes, target: Node) -> Shapes:
+        return intersect(shapes, target.shapes)
+
+    def constant(self, shapes: Shapes, value: Any) -> Shapes:
+        return intersect(shapes, exactly([value]))
+
+    def enumeration(self, shapes: Shapes, values: Sequence[Any]) -> Shapes:
+        return intersect(shapes, exactly(values))
+
+    def negation(self, shapes: Shapes, node: Node) -> Shapes:
+        return subtract(shapes, node.shapes)
+
+    def all_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
+        for node in nodes:
+            shapes = intersect(shapes, node.shapes)
+        return shapes
+
+    def any_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
+        if not self.keeps_annotations:
+            return intersect(shapes, union(node.shapes for node in nodes))
+        found: Shapes = ()
+        for node in nodes:
+            found = union(
+                [intersect(shapes, node.shapes), intersect(found, union([EVERYTHING, node.shapes]))]
+            )
+        return found
+
+    def one_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
+        branches = [intersect(shapes, node.shapes) for node in nodes]
+        for order in (range(len(nodes)), reversed(range(len(nodes)))):
+            passed: Shapes = ()
+            for index in order:
+                branches[index] = subtract(branches[index], passed)
+                passed = union([passed, nodes[index].shapes])
+        return union(branches)
+
+    def conditional(self, shapes: Shapes, condition: Node) -> Shapes:
+        then, otherwise = self.values.get("then", ANY), self.values.get("else", ANY)
+        if then is otherwise is ANY and not self.keeps_annotations:
+            return shapes
+        passing = intersect(condition.shapes, then.shapes)
+        failing = subtract(intersect(shapes, otherwise.shapes), condition.shapes)
+        return union([intersect(shapes, passing), failing])
+
+    def dependencies(self, shapes: Shapes, needs: Mapping[str, Node | list[str]]) -> Shapes:
+        for name, need in needs.items():
+            present: Shapes = [_with_keys([name] if isinstance(need, Node) else [name, *need])]
+            if isinstance(need, Node):
+                present = intersect(present, need.shapes)
+            others = [shape for shape in EVERYTHING if shape.kind != "object"]
+            shapes = intersect(shapes, [*others, Objects({name: NONE}), *present])
+        return shapes
+
+    def unevaluated_properties(self, shapes: Shapes, node: Node) -> Shapes:
+        found: list[Shape] = []
+        for shape in shapes:
+            if not isinstance(shape, Objects):
+                found.append(shape)
+                continue
+            rest = Objects(
+                dict.fromkeys(sorted(shape.evaluated), ANY),
+                rules=(KeyRule(terms.complement(shape.evaluated_keys), node),),
+                invites_more=node is not NONE,
+                evaluated_keys=ANYTHING,
+            )
+            found += intersect([shape], [rest])
+        return found
+
+    def unevaluated_items(self, shapes: Shapes, node: Node) -> Shapes:
+        found: list[Shape] = []
+        for shape in shapes:
+            if not isinstance(shape, Arrays) or shape.evaluated == UNBOUNDED:
+                found.append(shape)
+                continue
+            rest = _any_of([node, *shape.evaluated_if_in])
+            found += intersect(
+                [shape], [Arrays((ANY,) * shape.evaluated, rest, evaluated=UNBOUNDED)]
+            )
+        return found
+
+
+def _any_of(nodes: Sequence[Node]) -> Node:
+    return nodes[0] if len(nodes) == 1 else Node(lambda: union(node.shapes for node in nodes))
+
+
+def _with_keys(names: Sequence[str]) -> Objects:
+    return Objects(dict.fromkeys(names, ANY), frozenset(names))
+
+
+def _declaring(shape: Shape, names: tuple[str, ...] | None) -> Shape:
+    if not isinstance(shape, Objects):
+        return shape
+    if names is not None:
+        names = tuple(dict.fromkeys((shape.declared or ()) + names))
+    return replace(shape, declared=names)
+
+
+_APPLICATORS: Mapping[str, Callable[[Source, Shapes, Any], Shapes]] = {
+    "$ref": Source.reference,
+    "const": Source.constant,
+    "enum": Source.enumeration,
+    "not": Source.negation,
+    "allOf": Source.all_of,
+    "anyOf": Source.any_of,
+    "oneOf": Source.one_of,
+    "if": Source.conditional,
+    "dependencies": Source.dependencies,
+    "dependentRequired": Source.dependencies,
+    "dependentSchemas": Source.dependencies,
+    "unevaluatedProperties": Source.unevaluated_properties,
+    "unevaluatedItems": Source.unevaluated_items,
+}

@@ -1,0 +1,270 @@
+"""Sets of JSON values, and their algebra.
+
+A *shape* is a set of values of one type, cut out by that type's keywords, with no combinator left
+in it. A *node* is a set of values whose shapes are worked out on first use. The parts of an array
+or object shape are nodes, which is what lets a schema recurse.
+
+Some sets cannot be held exactly: a format is wider than our regex for it, and a complement may
+have too many shapes. So a shape is either `sure`, and all of it is in the set, or not, and some of
+it may be. Only sure shapes are written, and a complement keeps clear of both kinds, so an
+approximation can lose valid values but never lets in an invalid one, however often it is negated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from grammask.limits import Nested, has_depth_to_spare, spend
+
+# Each shape is a parser thread until the text rules it out, so their number costs time per token.
+_MOST_PIECES = 32
+_MOST_COMBINATIONS = 256
+_PROBE_DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Shape:
+    sure: bool = field(default=True, kw_only=True)
+
+    @property
+    def kind(self) -> str:
+        """JSON's name for the type."""
+        raise NotImplementedError
+
+    def meet(self, other: Any) -> Shape | None:
+        """The intersection with a shape of the same class; None if it is plainly empty."""
+        raise NotImplementedError
+
+    def complement(self) -> Iterable[Shape]:
+        """The other values of this type, the most ordinary ways to differ first."""
+        raise NotImplementedError
+
+    def admits(self, value: Any) -> bool:
+        """For scalars."""
+        raise NotImplementedError
+
+    def without(self, values: frozenset[Any]) -> Iterable[Shape]:
+        """For scalars."""
+        raise NotImplementedError
+
+    def is_empty(self, depth: int) -> bool:
+        """True only if it is. Looks at most `depth` levels into a value."""
+        return False
+
+    def is_disjoint(self, other: Any, depth: int) -> bool:
+        common = _meet(self, other)
+        return common is None or common.is_empty(depth)
+
+    def unsure(self) -> Shape:
+        return replace(self, sure=False)
+
+
+@dataclass(frozen=True)
+class Listed(Shape):
+    """Finitely many scalars of one type: what `enum`, `const`, `null` and `boolean` become."""
+
+    of_kind: str
+    values: frozenset[Any]
+    integer: bool = False
+    """Whether a number must be written without a fraction."""
+
+    @property
+    def kind(self) -> str:
+        return self.of_kind
+
+    def admits(self, value: Any) -> bool:
+        return value in self.values
+
+    def where(self, keep: Callable[[Any], bool], integer: bool = False) -> Listed | None:
+        spend(len(self.values) // 2)
+        values = frozenset(filter(keep, self.values))
+        return (
+            Listed(self.kind, values, self.integer or integer, sure=self.sure) if values else None
+        )
+
+
+Shapes = Sequence[Shape]
+
+
+class Circular(Exception):
+    """A node's shapes depend on themselves."""
+
+
+class Node:
+    def __init__(self, evaluate: Callable[[], Shapes] | None, parts: Sequence[Node] | None = None):
+        self._evaluate = evaluate
+        self._shapes: Shapes | None = None
+        self._negated: Node | None = None
+        self._meets: dict[tuple[Node, ...], Node] = {}
+        self.parts: Sequence[Node] = (self,) if parts is None else parts
+        """What it is the intersection of. The order is that of first declaration."""
+        self.subtracts: Node | None = None
+
+    @property
+    def shapes(self) -> Shapes:
+        if self._shapes is None:
+            evaluate, self._evaluate = self._evaluate, None
+            if evaluate is None:
+                raise Circular
+            try:
+                with Nested():
+                    self._shapes = evaluate()
+            finally:
+                self._evaluate = evaluate
+        return self._shapes
+
+    def __and__(self, other: Node) -> Node:
+        """Interned, so that intersecting recursive schemas makes finitely many nodes."""
+        if self is ANY or other is NONE or self is other:
+            return other
+        if other is ANY or self is NONE:
+            return self
+        spend(2)
+        parts = tuple(dict.fromkeys((*self.parts, *other.parts)))
+        if len(parts) == len(self.parts):
+            return self
+        if any(part.subtracts in parts for part in parts):
+            return NONE
+        meets = parts[0]._meets
+        return meets.get(parts) or meets.setdefault(parts, Node(lambda: _all_of(parts), parts))
+
+    def __invert__(self) -> Node:
+        if self._negated is None:
+            self._negated = Node(lambda: subtract(ANY.shapes, self.shapes))
+            self._negated._negated = self._negated.subtracts = self
+        return self._negated
+
+    def ways_to_fail(self) -> list[Node]:
+        """Nodes whose union is the complement. Unlike `~`, they add nothing new to intersect."""
+        return [~part for part in self.parts]
+
+    def is_empty(self, depth: int = _PROBE_DEPTH) -> bool:
+        """True only if it is."""
+        if self is NONE or self is ANY or depth == 0:
+            return self is NONE
+        if self._shapes is None and not has_depth_to_spare():
+            return False
+        spend(1)
+        try:
+            return all(shape.is_empty(depth - 1) for shape in self.shapes)
+        except Circular:
+            return False
+
+    def is_within(self, other: Node) -> bool:
+        """True only if it is."""
+        return all((self & failure).is_empty() for failure in other.ways_to_fail())
+
+
+def _everything() -> Shapes:
+    from grammask.schema.normal.types import EVERYTHING  # whose arrays and objects hold ANY
+
+    return EVERYTHING
+
+
+ANY = Node(_everything, parts=())
+NONE = Node(lambda: ())
+ANY._negated, NONE._negated = NONE, ANY
+
+
+def _all_of(parts: Sequence[Node]) -> Shapes:
+    shapes = ANY.shapes
+    for part in parts:
+        if not part.subtracts:
+            shapes = intersect(shapes, part.shapes)
+    for part in parts:
+        if part.subtracts:
+            shapes = subtract(shapes, part.subtracts.shapes)
+    return shapes
+
+
+def union(groups: Iterable[Iterable[Shape]]) -> Shapes:
+    shapes: dict[object, Shape] = {}
+    for group in groups:
+        for shape in group:
+            spend(1)
+            if not isinstance(shape, Listed):
+                shapes[shape] = shape
+                continue
+            key = (shape.kind, shape.integer, shape.sure)
+            if isinstance(earlier := shapes.get(key), Listed):
+                spend(len(earlier.values) // 50)
+                shape = replace(shape, values=earlier.values | shape.values)
+            shapes[key] = shape
+    return tuple(shapes.values())
+
+
+def intersect(left: Shapes, right: Shapes) -> Shapes:
+    if left is ANY.shapes or right is ANY.shapes:
+        return right if left is ANY.shapes else left
+    several = len(left) > 1 and len(right) > 1
+    most = max(_MOST_COMBINATIONS, len(left), len(right))
+    found: list[Shape] = []
+    for one in left:
+        spend(1 + len(right) // 4)
+        if len(found) >= most and one.kind in ("array", "object"):
+            found += [shape.unsure() for shape in ANY.shapes if shape.kind == one.kind]
+            continue
+        for other in right:
+            common = _meet(one, other) if one.kind == other.kind else None
+            if common and not (several and common.is_empty(_PROBE_DEPTH)):
+                found.append(common)
+    return union([found]) if len(found) > 1 else found
+
+
+def subtract(shapes: Shapes, removed: Shapes) -> Shapes:
+    return union(_outside(shape, removed) for shape in shapes) if removed else shapes
+
+
+def _outside(shape: Shape, removed: Shapes) -> Shapes:
+    pieces = {shape: 0}  # each with how unusual its ways to differ are
+    lost: list[Shape] = []
+    for other in removed:
+        if other.kind != shape.kind:
+            continue
+        ranked = [
+            (rank + own_rank, piece)
+            for whole, rank in pieces.items()
+            for own_rank, piece in enumerate(_minus(whole, other))
+        ]
+        pieces = {}
+        for rank, piece in sorted(ranked, key=lambda each: each[0]):
+            pieces.setdefault(piece, rank)
+        if len(pieces) > _MOST_PIECES and shape.kind in ("array", "object"):
+            pieces, lost = dict(list(pieces.items())[:_MOST_PIECES]), [shape.unsure()]
+    return [*pieces, *lost]
+
+
+def _minus(shape: Shape, other: Shape) -> Shapes:
+    spend(2)
+    if not shape.sure or shape.is_disjoint(other, _PROBE_DEPTH):
+        return [shape]
+    pieces: list[Shape] = []
+    if isinstance(shape, Listed):
+        pieces += filter(None, [shape.where(lambda value: not other.admits(value))])
+    elif isinstance(other, Listed):
+        pieces += shape.without(other.values)
+    else:
+        for way in other.complement():
+            piece = _meet(shape, way)
+            if piece == shape:
+                return [shape]
+            if piece and not piece.is_empty(_PROBE_DEPTH):
+                pieces.append(piece)
+    if not other.sure:
+        pieces += filter(None, [_meet(shape, other)])
+    return pieces
+
+
+def _meet(one: Shape, other: Shape) -> Shape | None:
+    spend(5)
+    if isinstance(other, Listed) and not (
+        isinstance(one, Listed) and len(one.values) < len(other.values)
+    ):
+        one, other = other, one
+    if isinstance(one, Listed):
+        common: Shape | None = one.where(other.admits, getattr(other, "integer", False))
+    else:
+        common = one.meet(other)
+    return common.unsure() if common and not (one.sure and other.sure) else common

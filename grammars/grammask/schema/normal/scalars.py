@@ -1,0 +1,117 @@
+"""Shapes of numbers and of strings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from math import gcd, lcm
+
+from grammask.automata import terms
+from grammask.automata.search import is_live, matches
+from grammask.automata.terms import ANYTHING, Term
+from grammask.limits import UNBOUNDED
+from grammask.schema.normal.algebra import Shape
+
+Number = int | Fraction
+Bound = tuple[Number, int]
+"""A number, nudged up (1) or down (-1) by nothing at all if the bound excludes it."""
+
+
+@dataclass(frozen=True)
+class Numbers(Shape):
+    lowest: Bound | None = None
+    highest: Bound | None = None
+    step: Number | None = None
+    off_steps: frozenset[Number] = frozenset()
+    """What it must not be a multiple of."""
+    integer: bool = False
+    """Whether it is written without a fraction. If so, `step` is whole."""
+
+    kind = "number"
+
+    def meet(self, other: Numbers) -> Numbers | None:
+        lowest = max(filter(None, (self.lowest, other.lowest)), default=None)
+        highest = min(filter(None, (self.highest, other.highest)), default=None)
+        step = common_multiple(self.step, other.step)
+        off_steps = self.off_steps | other.off_steps
+        if lowest and highest and lowest > highest:
+            return None
+        if step and any(step % off == 0 for off in off_steps):
+            return None
+        return Numbers(lowest, highest, step, off_steps, self.integer or other.integer)
+
+    def complement(self) -> Iterator[Numbers]:
+        if self.lowest:
+            yield Numbers(highest=(self.lowest[0], self.lowest[1] - 1))
+        if self.highest:
+            yield Numbers(lowest=(self.highest[0], self.highest[1] + 1))
+        if self.step:
+            yield Numbers(off_steps=frozenset([self.step]))
+        for off in sorted(self.off_steps):
+            yield Numbers(step=off, integer=off.denominator == 1)  # in draft 4, 1.0 is no integer
+
+    def admits(self, value: Number) -> bool:
+        return (
+            (self.lowest is None or self.lowest <= (value, 0))
+            and (self.highest is None or (value, 0) <= self.highest)
+            and (self.step is None or value % self.step == 0)
+            and all(value % off for off in self.off_steps)
+        )
+
+    def without(self, values: frozenset[Number]) -> Iterator[Numbers]:
+        holes = sorted(filter(self.admits, values))
+        for below, above in zip([None, *holes], [*holes, None], strict=True):
+            lowest = self.lowest if below is None else (below, 1)
+            highest = self.highest if above is None else (above, -1)
+            if not (lowest and highest and lowest > highest):
+                yield replace(self, lowest=lowest, highest=highest)
+
+
+def common_multiple(one: Number | None, other: Number | None) -> Number | None:
+    if one is None or other is None:
+        return one or other
+    return Fraction(lcm(one.numerator, other.numerator), gcd(one.denominator, other.denominator))
+
+
+@dataclass(frozen=True)
+class Strings(Shape):
+    term: Term = ANYTHING
+    shortest: int = 0
+    longest: int = UNBOUNDED
+
+    kind = "string"
+
+    def meet(self, other: Strings) -> Strings | None:
+        term = terms.both(self.term, other.term)
+        shortest, longest = max(self.shortest, other.shortest), min(self.longest, other.longest)
+        if term is terms.NOTHING or max(shortest, term.shortest) > min(longest, term.longest):
+            return None
+        return Strings(term, shortest, longest)
+
+    def complement(self) -> Iterator[Strings]:
+        if self.term is not ANYTHING:
+            yield Strings(terms.complement(self.term))
+        if self.shortest:
+            yield Strings(longest=self.shortest - 1)
+        if self.longest != UNBOUNDED:
+            yield Strings(shortest=self.longest + 1)
+
+    def admits(self, value: str) -> bool:
+        fits = self.shortest <= len(value) <= self.longest
+        return fits and (self.term is ANYTHING or matches(self.term, value))
+
+    def without(self, values: frozenset[str]) -> Iterator[Strings]:
+        others = terms.complement(any_literal(values))
+        yield replace(self, term=terms.both(self.term, others))
+
+    def is_empty(self, depth: int) -> bool:
+        return not is_live(self.term)
+
+    def as_term(self) -> Term:
+        """With the lengths in it."""
+        return terms.both(self.term, terms.repeat(terms.ANY_CHAR, self.shortest, self.longest))
+
+
+def any_literal(texts: frozenset[str]) -> Term:
+    return terms.union(map(terms.literal, sorted(texts)))

@@ -1,0 +1,241 @@
+"""Reads every subschema that the root can reach, and checks every keyword's value.
+
+This is where "enforced or refused" is decided: a keyword of any draft is either in `_READERS`, or
+refused by name, or says nothing about validity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from grammask.automata.terms import Term
+from grammask.errors import ConstraintError, TooComplex
+from grammask.limits import UNBOUNDED, Nested, check_size, spend
+from grammask.schema import formats
+from grammask.schema.document import Document, Keyword, KeywordError, Subschema
+from grammask.schema.keywords import Source
+from grammask.schema.normal.algebra import ANY, NONE, Node
+from grammask.schema.normal.scalars import Number
+from grammask.schema.normal.types import WHOLE_TYPE
+from grammask.syntax import regex
+
+_MOST_DIGITS = 400  # more than a double has on either side of the point
+
+
+class _Malformed(Exception):
+    pass
+
+
+class Reader:
+    def __init__(self, document: Document, ignored: Container[tuple[int, str]]) -> None:
+        self._document = document
+        self._ignored = ignored
+        self._sources: dict[int, Source] = {}
+        self._unread: list[Source] = []
+        self._patterns: dict[str, Term] = {}
+        self._size = 0
+        self._keyword: Keyword
+        self.errors: list[KeywordError] = []
+        self.unknown_formats: list[Keyword] = []
+        self.users: dict[int, list[Keyword]] = {}
+        """For each subschema, by the id of its fields, the keywords that apply it."""
+
+    def read(self) -> Node:
+        root = self._source(self._document.root)
+        for source in self._unread:
+            self._read_keywords(source)
+        if any("unevaluated" in name for source in self._unread for name in source.values):
+            for source in self._unread:
+                source.keeps_annotations = True
+        return root
+
+    def _source(self, subschema: Subschema) -> Node:
+        if _READERS.keys().isdisjoint(subschema.fields):
+            return ANY
+        source = self._sources.get(id(subschema.fields))
+        if source is None:
+            source = self._sources[id(subschema.fields)] = Source(subschema)
+            self._unread.append(source)
+        return source
+
+    def _read_keywords(self, source: Source) -> None:
+        for name, value in source.subschema.fields.items():
+            read = _READERS.get(name)
+            if read is None or (value is None and name != "const"):
+                continue
+            spend(4)
+            keyword = self._keyword = Keyword(source.subschema, name)
+            if keyword.key in self._ignored:
+                continue
+            try:
+                source.values[name] = read(self, value)
+            except _Malformed as problem:
+                self.errors.append(KeywordError(keyword, str(problem)))
+            except KeywordError as error:
+                self.errors.append(error)
+
+    def _applied(self, subschema: Subschema | bool) -> Node:
+        if isinstance(subschema, bool):
+            return ANY if subschema else NONE
+        self.users.setdefault(id(subschema.fields), []).append(self._keyword)
+        return self._source(subschema)
+
+    def _text(self, value: Any) -> str:
+        if not isinstance(value, str):
+            raise _Malformed("must be a string")
+        self._size += len(value) + 1
+        check_size(self._size)
+        return value
+
+    def schema(self, value: Any) -> Node:
+        if isinstance(value, dict | Mapping):
+            return self._applied(Subschema(self._document, value, self._keyword.subschema))
+        if not isinstance(value, bool):
+            raise _Malformed("a schema must be an object or a boolean")
+        return self._applied(value)
+
+    def schemas(self, value: Any) -> list[Node]:
+        return [self.schema(each) for each in _array(value)]
+
+    def schema_or_schemas(self, value: Any) -> Node | list[Node]:
+        return self.schemas(value) if isinstance(value, list | tuple) else self.schema(value)
+
+    def schema_by_name(self, value: Any) -> dict[str, Node]:
+        return {self._text(name): self.schema(each) for name, each in _object(value).items()}
+
+    def schema_by_pattern(self, value: Any) -> list[tuple[Term, Node]]:
+        return [(self.pattern(key), self.schema(each)) for key, each in _object(value).items()]
+
+    def dependencies(self, value: Any) -> dict[str, Node | list[str]]:
+        return {
+            self._text(name): self.names(each) if isinstance(each, list) else self.schema(each)
+            for name, each in _object(value).items()
+        }
+
+    def reference(self, value: Any) -> Node:
+        return self._applied(self._document.resolve(self._keyword, self._text(value)))
+
+    def names(self, value: Any) -> list[str]:
+        if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
+            raise _Malformed("must be an array of property names")
+        return [self._text(name) for name in value]
+
+    def types(self, value: Any) -> list[str]:
+        names = list(value) if isinstance(value, list | tuple) else [value]
+        for name in names:
+            if not isinstance(name, str) or (name not in WHOLE_TYPE and name != "integer"):
+                raise _Malformed(f"{name!r:.40} is none of {', '.join(WHOLE_TYPE)} and integer")
+        return names
+
+    def pattern(self, value: Any) -> Term:
+        if self._text(value) not in self._patterns:
+            try:
+                self._patterns[value] = regex.search(value)
+            except TooComplex:
+                raise
+            except ConstraintError as error:
+                raise _Malformed(
+                    f"{error.message}, at offset {error.location} of {value!r:.200}"
+                ) from None
+        return self._patterns[value]
+
+    def format(self, value: Any) -> str | None:
+        if self._text(value) in formats.REFUSED:
+            raise _Malformed(f"{value!r} cannot be enforced")
+        if value not in formats.ENFORCED:
+            self.unknown_formats.append(self._keyword)
+            return None
+        return str(value)
+
+    def flag(self, value: Any) -> bool:
+        if not isinstance(value, bool):
+            raise _Malformed("must be true or false")
+        return value
+
+    def number(self, value: Any) -> Number:
+        """A float stands for its shortest decimal, which is what was written in the JSON."""
+        if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+            raise _Malformed("must be a number")
+        exact = Decimal(repr(value) if isinstance(value, float) else value)
+        _, digits, exponent = exact.as_tuple()
+        if isinstance(exponent, str) or max(len(digits), abs(exponent)) > _MOST_DIGITS:
+            raise _Malformed(f"must be finite, with at most {_MOST_DIGITS} digits")
+        spend(3)
+        return value if isinstance(value, int) else Fraction(exact)
+
+    def number_or_flag(self, value: Any) -> Number | bool:
+        return value if isinstance(value, bool) else self.number(value)
+
+    def step(self, value: Any) -> Number:
+        if (number := self.number(value)) <= 0:
+            raise _Malformed("must be above 0")
+        return number
+
+    def count(self, value: Any) -> int:
+        number = self.number(value)
+        if number < 0 or number.denominator != 1:
+            raise _Malformed("must be a whole number, 0 or more")
+        return min(int(number), UNBOUNDED)
+
+    def constant(self, value: Any) -> Any:
+        """The same JSON, with exact numbers."""
+        if isinstance(value, str):
+            return self._text(value)
+        if value is None or isinstance(value, bool):
+            return value
+        if not isinstance(value, list | tuple | Mapping):
+            return self.number(value)
+        spend(2 + len(value))
+        with Nested():
+            if isinstance(value, Mapping):
+                return {self._text(name): self.constant(each) for name, each in value.items()}
+            return [self.constant(each) for each in value]
+
+    def constants(self, value: Any) -> list[Any]:
+        return [self.constant(each) for each in _array(value)]
+
+    def refused(self, value: Any) -> None:
+        raise _Malformed("is not supported")
+
+
+def _array(value: Any) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise _Malformed("must be an array")
+    spend(len(value))
+    return list(value)
+
+
+def _object(value: Any) -> Mapping[Any, Any]:
+    if not isinstance(value, dict | Mapping):
+        raise _Malformed("must be an object")
+    spend(4 * len(value))
+    return value
+
+
+_KEYWORDS_BY_READER: dict[Callable[[Reader, Any], Any], str] = {
+    Reader.schema: "not if then else contains propertyNames additionalProperties additionalItems"
+    " unevaluatedProperties unevaluatedItems",
+    Reader.schemas: "allOf anyOf oneOf prefixItems",
+    Reader.schema_or_schemas: "items",
+    Reader.schema_by_name: "properties",
+    Reader.schema_by_pattern: "patternProperties",
+    Reader.dependencies: "dependencies dependentRequired dependentSchemas",
+    Reader.reference: "$ref",
+    Reader.names: "required",
+    Reader.types: "type",
+    Reader.pattern: "pattern",
+    Reader.format: "format",
+    Reader.flag: "uniqueItems",
+    Reader.number: "minimum maximum",
+    Reader.number_or_flag: "exclusiveMinimum exclusiveMaximum",
+    Reader.step: "multipleOf",
+    Reader.count: "minLength maxLength minItems maxItems minContains maxContains minProperties"
+    " maxProperties",
+    Reader.constant: "const",
+    Reader.constants: "enum",
+    Reader.refused: "$dynamicRef $recursiveRef",
+}
+_READERS = {name: read for read, names in _KEYWORDS_BY_READER.items() for name in names.split()}

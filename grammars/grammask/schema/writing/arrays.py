@@ -1,0 +1,197 @@
+"""An array shape as rules, one for each point that a text can reach between two items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from grammask.automata.symbols import Alternatives, Derivation, Rule, Symbol
+from grammask.automata.unused import Unused, UnusedWords, count_words
+from grammask.automata.words import WordTrie
+from grammask.limits import UNBOUNDED, spend
+from grammask.schema.document import Keyword, KeywordError
+from grammask.schema.normal.algebra import Node
+from grammask.schema.normal.arrays import Arrays
+from grammask.schema.writing.notation import Notation
+from grammask.schema.writing.rest import Rest, opening
+
+if TYPE_CHECKING:
+    from grammask.schema.writing.values import Value, Writer
+
+_CONTAINER = b"["  # no scalar is spelled so
+
+
+class _Point(NamedTuple):
+    items: int
+    """How many there are so far, as far as it matters."""
+    tallies: tuple[int, ...]
+    used: WordTrie | None = None
+    """The items so far, if they must be unique."""
+    guessed: bool = False
+
+
+class _Option(NamedTuple):
+    """A kind of item, and what it adds to each tally."""
+
+    value: Value
+    counted: tuple[bool, ...]
+
+
+class ArrayWriter:
+    def __init__(self, shape: Arrays, writer: Writer, notation: Notation) -> None:
+        self._shape, self._brackets = shape, notation.array
+        self._unique = shape.unique if shape.most > 1 else None
+        if self._unique and shape.tallies:
+            raise KeywordError(self._unique, "cannot be enforced together with contains")
+        self._uniform_from = max([len(shape.prefix), *(tally.start for tally in shape.tallies)])
+        inner = notation.inner or notation
+        spend(15)
+        self._options = [
+            [
+                _Option(writer.value(node, inner, canonical=bool(self._unique)), counted)
+                for node, counted in self._kinds_of_item(index)
+            ]
+            for index in range(min(self._uniform_from + 1, shape.most))
+        ]
+        self.parts = [option.value for options in self._options for option in options]
+        self._start = _Point(0, (0,) * len(shape.tallies), WordTrie(()) if self._unique else None)
+        self._finishable: dict[_Point, bool] = {}
+        self._rules: dict[_Point, Symbol] = {}
+        if self._unique:
+            writer.checks.append(partial(self._check_unique, self._unique, writer))
+
+    def _kinds_of_item(self, index: int) -> list[tuple[Node, tuple[bool, ...]]]:
+        kinds: list[tuple[Node, tuple[bool, ...]]] = [(self._shape.item(index), ())]
+        for tally in self._shape.tallies:
+            spend(5 * len(kinds))
+            split = []
+            for node, counted in kinds:
+                if index >= tally.start and node.is_within(tally.node):
+                    split.append((node, (*counted, True)))
+                    continue
+                # With no maximum, an item that matches may go uncounted, which needs no negation.
+                exact = index >= tally.start and tally.most != UNBOUNDED
+                split.append((node & ~tally.node if exact else node, (*counted, False)))
+                if index >= tally.start:
+                    split.append((node & tally.node, (*counted, True)))
+            kinds = [kind for kind in split if not kind[0].is_empty()]
+        return kinds
+
+    def _check_unique(self, keyword: Keyword, writer: Writer) -> None:
+        """Refuses the cases in which earlier items could use up all that a later one may be."""
+        for index, value in enumerate(self.parts):
+            if value.container_alternatives():
+                if not value.scalars:
+                    raise KeywordError(
+                        keyword, "can be enforced only for items that may be scalars"
+                    )
+                message = "uniqueItems: at most one item is an array or object"
+                writer.narrowings.append((message, keyword.pointer))
+            earlier = index if index < self._uniform_from else max(index, self._shape.least - 1)
+            if index and value.scalars and count_words(value.scalars, earlier + 1) <= earlier:
+                raise KeywordError(keyword, "cannot be enforced for a tuple with so few choices")
+
+    def can_be_written(self) -> bool:
+        self._finishable = {}
+        if self._unique and not self._uniform_from and self.parts[0].scalars:
+            least = self._shape.least
+            return least <= self._shape.most and count_words(self.parts[0].scalars, least) == least
+        return self._can_finish(self._start)
+
+    def alternatives(self) -> Alternatives:
+        return opening(self._brackets, self.is_whole(self._start), _Items(self, self._start))
+
+    def is_whole(self, at: _Point) -> bool:
+        return at.items >= self._shape.least and all(
+            tally.least <= count <= tally.most
+            for tally, count in zip(self._shape.tallies, at.tallies, strict=True)
+        )
+
+    def _moves(self, at: _Point, needed_only: bool = False) -> Iterator[tuple[Value, _Point]]:
+        shape = self._shape
+        if at.items >= shape.most:
+            return
+        settled = at.items >= max(shape.least, self._uniform_from)
+        items = at.items + (not settled or shape.most != UNBOUNDED)
+        for value, counted in self._options[min(at.items, self._uniform_from)]:
+            spend(2 + len(counted))
+            tallies, nearer = [], False
+            for tally, count, is_counted in zip(shape.tallies, at.tallies, counted, strict=True):
+                nearer |= is_counted and count < tally.least
+                tallies.append(
+                    count + (is_counted and (count < tally.least or tally.most != UNBOUNDED))
+                )
+            fits = all(
+                count <= tally.most for tally, count in zip(shape.tallies, tallies, strict=True)
+            )
+            if value.rank is not None and fits and not (needed_only and settled and not nearer):
+                yield value, _Point(items, tuple(tallies), at.used, at.guessed)
+
+    def _can_finish(self, start: _Point) -> bool:
+        shape = self._shape
+        if not shape.tallies:
+            due = self.parts[min(start.items, self._uniform_from) : shape.least]
+            if start.items >= shape.least:
+                return True
+            return shape.least <= shape.most and all(value.rank is not None for value in due)
+
+        came_from: dict[_Point, _Point | None] = {start: None}
+        pending = [start]
+        while pending:
+            at: _Point | None = pending.pop()
+            assert at
+            if self._finishable.get(at) or self.is_whole(at):
+                while at:
+                    self._finishable[at], at = True, came_from[at]
+                return True
+            for _, after in self._moves(at, needed_only=True):
+                if after not in came_from and self._finishable.get(after) is not False:
+                    came_from[after] = at
+                    pending.append(after)
+        self._finishable.update(dict.fromkeys(came_from, False))
+        return False
+
+    def items(self, at: _Point, needed_only: bool = False) -> Alternatives:
+        moves = [move for move in self._moves(at, needed_only) if self._can_finish(move[1])]
+        if not self._unique:
+            return [(value.symbol, self._rest(after)) for value, after in moves]
+        return [symbols for value, after in moves for symbols in self._unused_items(value, after)]
+
+    def _unused_items(self, value: Value, after: _Point) -> Iterator[Sequence[Symbol]]:
+        used = after.used
+        assert used
+
+        def then(word: bytes, guessed: bool) -> Symbol:
+            return self._rest(after._replace(used=used.plus(word), guessed=guessed))
+
+        for lexeme in value.scalars:
+            if start := UnusedWords(lexeme, used, then, after.guessed).start():
+                yield (start,)
+        if _CONTAINER[0] not in used.children:
+            rest = then(_CONTAINER, after.guessed)
+            yield from ((*symbols, rest) for symbols in value.container_alternatives())
+
+    def _rest(self, at: _Point) -> Symbol:
+        if at not in self._rules:
+            spend(5, 1000)
+            self._rules[at] = Rest(self._brackets, self.is_whole(at), _Items(self, at))
+        return self._rules[at]
+
+
+class _Items(Rule):
+    """An item, and all that follows it."""
+
+    def __init__(self, writer: ArrayWriter, at: _Point) -> None:
+        self._writer, self._at = writer, at
+
+    def expand(self) -> Alternatives:
+        return self._writer.items(self._at)
+
+    def short_derivations(self) -> Iterable[Derivation]:
+        if not self._writer.is_whole(self._at) and not self._at.used:
+            return self._writer.items(self._at, needed_only=True)
+        unused = [symbols[0] for symbols in self.alternatives if isinstance(symbols[0], Unused)]
+        return (
+            [(min(unused, key=lambda word: len(word.ending())),)] if unused else self.alternatives
+        )

@@ -1,0 +1,140 @@
+"""How values are spelled: JSON in some layout, or one of the notations of tool calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from json.encoder import encode_basestring
+
+from grammask.automata import charset, terms
+from grammask.automata.dfa import shared_lexeme
+from grammask.automata.encoding import DELIMITER, Encoding
+from grammask.automata.symbols import Symbol
+from grammask.automata.terms import ANYTHING, Term
+from grammask.constraints import BareKeys, Tagged
+from grammask.errors import ConstraintError
+from grammask.syntax.regex import fullmatch
+
+LONGEST_WHITESPACE = 64  # a line break and 15 levels of four spaces
+
+_WHITESPACE = terms.repeat(terms.chars(charset.of(" \t\n\r")), 0, LONGEST_WHITESPACE)
+_QUOTE = terms.chars(charset.span(DELIMITER, DELIMITER))
+
+Symbols = tuple[Symbol, ...]
+
+
+class Quoting:
+    """JSON's: between double quotes, with escapes."""
+
+    marks = 2
+    """How many characters it adds."""
+
+    def enclose(self, term: Term) -> Term:
+        return terms.sequence([_QUOTE, term, _QUOTE])
+
+    def encoding(self, term: Term, canonical: bool) -> Encoding:
+        if canonical:
+            return Encoding.CANONICAL_JSON
+        return Encoding.JSON if term is ANYTHING else Encoding.READABLE_JSON
+
+    def spell(self, text: str) -> bytes | None:
+        """None if it cannot be written."""
+        return _utf8(encode_basestring(text))
+
+
+class _Raw(Quoting):
+    """Unescaped, up to the first `closer`. Text that is not listed must also match `unlisted`."""
+
+    def __init__(self, opener: str, closer: str, unlisted: Term = ANYTHING) -> None:
+        if not closer:
+            raise ConstraintError("a notation needs text after each key and each string")
+        self._opener, self._closer, self._unlisted = opener, closer, unlisted
+        self.marks = len(opener) + len(closer)
+
+    def enclose(self, term: Term) -> Term:
+        closer = terms.literal(self._closer)
+        too_early = terms.sequence([ANYTHING, closer, terms.ANY_CHAR, ANYTHING])
+        body = terms.concat(terms.both(term, self._unlisted), closer)
+        return terms.concat(
+            terms.literal(self._opener), terms.both(body, terms.complement(too_early))
+        )
+
+    def encoding(self, term: Term, canonical: bool) -> Encoding:
+        return Encoding.UTF8
+
+    def spell(self, text: str) -> bytes | None:
+        closed = text + self._closer
+        return _utf8(self._opener + closed) if closed.index(self._closer) == len(text) else None
+
+
+def _utf8(text: str) -> bytes | None:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:  # a lone surrogate
+        return None
+
+
+@dataclass(frozen=True)
+class Brackets:
+    empty: Symbols
+    open: Symbols
+    comma: Symbols
+    close: Symbols
+
+
+@dataclass(frozen=True, eq=False)
+class Notation:
+    array: Brackets
+    object: Brackets
+    colon: Symbols
+    margin: Symbols
+    """Before and after the whole text."""
+    key: Quoting
+    string: Quoting
+    after_others: Symbols = ()
+    """After a value that is not a string."""
+    inner: Notation | None = None
+    """That of items and members, if it differs."""
+
+
+@lru_cache(maxsize=64)
+def notation(whitespace: str, variant: Tagged | BareKeys | None) -> Notation:
+    json = _json(whitespace)
+    match variant:
+        case BareKeys(quote):
+            key = _Raw("", ":", fullmatch(r"[^\s:,<>\[\]{}]+"))
+            colon = _lexeme(_WHITESPACE) if whitespace == "flexible" else ()
+            spaced = _text(" ") if whitespace == "single_line" else colon
+            return replace(json, key=key, colon=spaced, string=_Raw(quote, quote), margin=())
+        case Tagged(before_key, after_key, after_value, separator):
+            values = replace(
+                json, string=_Raw("", after_value), after_others=_text(after_value), inner=json
+            )
+            key = _Raw(before_key, after_key, fullmatch(r'[^\n<>"]+'))
+            members = Brackets((), (), _text(separator), ())
+            return replace(json, object=members, key=key, colon=(), margin=(), inner=values)
+    return json
+
+
+def _json(whitespace: str) -> Notation:
+    gap = _WHITESPACE if whitespace == "flexible" else terms.EMPTY
+    after_mark = terms.literal(" ") if whitespace == "single_line" else gap
+
+    def brackets(opener: Term, closer: Term) -> Brackets:
+        comma = _lexeme(gap, terms.literal(","), after_mark)
+        return Brackets(
+            _lexeme(opener, gap, closer), _lexeme(opener, gap), comma, _lexeme(gap, closer)
+        )
+
+    array, members = (brackets(*map(terms.literal, pair)) for pair in ("[]", "{}"))
+    colon = _lexeme(gap, terms.literal(":"), after_mark)
+    return Notation(array, members, colon, _lexeme(gap), Quoting(), Quoting())
+
+
+def _lexeme(*parts: Term) -> Symbols:
+    term = terms.sequence(parts)
+    return () if term is terms.EMPTY else (shared_lexeme(term),)
+
+
+def _text(text: str) -> Symbols:
+    return _lexeme(terms.literal(text))

@@ -1,0 +1,234 @@
+"""An object shape as rules, one for each point that a text can reach between two members.
+
+A point is known by which named keys may still come (a bit mask), and by the little else that the
+shape counts. A member is offered only if the object can still be finished after it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from grammask.automata.symbols import Alternatives, Derivation, OneOf, Rule, State, Symbol
+from grammask.automata.unused import UnusedWords, count_words
+from grammask.automata.words import Words, WordTrie
+from grammask.limits import UNBOUNDED, spend
+from grammask.schema.normal.algebra import NONE
+from grammask.schema.normal.objects import Objects
+from grammask.schema.writing.notation import Notation
+from grammask.schema.writing.open_keys import OpenKeys, open_keys, settled_witnesses
+from grammask.schema.writing.rest import Rest, opening
+
+if TYPE_CHECKING:
+    from grammask.schema.writing.values import Value, Writer
+
+
+class _Point(NamedTuple):
+    available: int
+    """The named keys that may still come."""
+    members: int
+    """How many there are so far, as far as it matters."""
+    spare: int
+    """How many unnamed keys are left, as far as it matters."""
+    wanted: int
+    """The witnesses that are still missing."""
+    used: WordTrie
+    """Every named key, and the unnamed ones so far."""
+    guessed: bool = False
+
+
+def object_writers(shape: Objects, writer: Writer, notation: Notation) -> list[ObjectWriter]:
+    return [ObjectWriter(each, writer, notation) for each in settled_witnesses(shape, writer)]
+
+
+class ObjectWriter:
+    def __init__(self, shape: Objects, writer: Writer, notation: Notation) -> None:
+        self._shape, self._colon, self._brackets = shape, notation.colon, notation.object
+        inner, declared = notation.inner or notation, shape.declared or ()
+        closed = writer.options.extra_keys == "omit" and _lists_all_keys(shape)
+        undeclared = shape.required if closed else shape.named.keys()
+        self._names = [*dict.fromkeys([*declared, *(n for n in shape.named if n in undeclared)])]
+        self._in_order = (1 << len(declared)) - 1 if writer.options.key_order == "declared" else 0
+        self._required = self._keys(name in shape.required for name in self._names)
+
+        spend(20 + 4 * len(self._names))
+        self._words = [notation.key.spell(name) for name in self._names]
+        self._values = [
+            writer.value(shape.named[name] if word else NONE, inner)
+            for name, word in zip(self._names, self._words, strict=True)
+        ]
+        self._open = [] if closed else open_keys(shape, writer, notation)
+        self.parts = [*self._values, *(keys.value for keys in self._open)]
+        self._witnessed_by = [
+            self._keys(
+                witness.may_be(name) and shape.named[name].is_within(witness.rule.node)
+                for name in self._names
+            )
+            for witness in shape.witnesses
+        ]
+        self._counts = bool(shape.least or shape.most != UNBOUNDED or shape.witnesses)
+        self._rules: dict[object, Symbol] = {}
+        self._open_lexemes: dict[object, State | None] = {}
+
+    @staticmethod
+    def _keys(chosen: Iterable[bool]) -> int:
+        return sum(1 << index for index, is_chosen in enumerate(chosen) if is_chosen)
+
+    @cached_property
+    def _trie(self) -> WordTrie:
+        return WordTrie([(word, index) for index, word in enumerate(self._words) if word])
+
+    def _writable_open_keys(self) -> list[OpenKeys]:
+        return [keys for keys in self._open if keys.value.rank is not None]
+
+    def _start(self) -> _Point:
+        available = self._keys(value.rank is not None for value in self._values)
+        spare = 0
+        if least := self._shape.least:
+            starts = [keys.unused(self._trie) for keys in self._writable_open_keys()]
+            spare = count_words(filter(None, starts), least)
+        wanted = self._keys(not keys & self._required for keys in self._witnessed_by)
+        return _Point(available, 0, spare, wanted, self._trie)
+
+    def can_be_written(self) -> bool:
+        spend(2 + len(self._names) // 4)
+        required = (v for i, v in enumerate(self._values) if self._required >> i & 1)
+        if any(value.rank is None for value in required):
+            return False
+        return not self._counts or self._can_finish(self._start())
+
+    def alternatives(self) -> Alternatives:
+        start = self._start()
+        return opening(self._brackets, self.is_whole(start), _Members(self, start))
+
+    def is_whole(self, at: _Point) -> bool:
+        return not (at.available & self._required or at.wanted or at.members < self._shape.least)
+
+    def _can_finish(self, at: _Point) -> bool:
+        """Assumes a member of its own for each missing witness, which can only refuse too much."""
+        shape = self._shape
+        fewest = (at.available & self._required).bit_count() + at.wanted.bit_count()
+        if max(at.members + fewest, shape.least) > shape.most:
+            return False
+        if at.members + at.available.bit_count() + at.spare < shape.least:
+            return False
+        by_open_key = 0
+        for keys in self._writable_open_keys() if at.wanted else ():
+            by_open_key |= keys.witnesses
+        return all(
+            keys & at.available or by_open_key >> index & 1
+            for index, keys in enumerate(self._witnessed_by)
+            if at.wanted >> index & 1
+        )
+
+    def _one_more(self, count: int) -> int:
+        return count + (count < self._shape.least or self._shape.most != UNBOUNDED)
+
+    def _after_named(self, at: _Point, index: int) -> _Point:
+        key = 1 << index
+        passed = 2 * key - 1 if key & self._in_order else key | self._in_order
+        wanted = at.wanted and at.wanted & ~self._keys(bool(k & key) for k in self._witnessed_by)
+        return _Point(at.available & ~passed, self._one_more(at.members), at.spare, wanted, *at[4:])
+
+    def _after_open(self, at: _Point, keys: OpenKeys) -> _Point:
+        count, spare = self._one_more(at.members), max(at.spare - 1, 0)
+        return _Point(
+            at.available & ~self._in_order, count, spare, at.wanted & ~keys.witnesses, *at[4:]
+        )
+
+    def named_keys(self, at: _Point) -> int:
+        """Those that may come next. In declared order, none may skip a required one."""
+        due = at.available & self._required & self._in_order
+        keys = at.available & (2 * (due & -due) - 1) if due else at.available
+        if not self._counts:
+            return keys
+        spend(4 * keys.bit_count())
+        return sum(1 << i for i in _indexes(keys) if self._can_finish(self._after_named(at, i)))
+
+    def named_lexeme(self, at: _Point, keys: int) -> State:
+        return Words(self._trie, keys, partial(self._named_member, at))
+
+    def open_lexemes(self, at: _Point) -> Iterator[tuple[State, OpenKeys]]:
+        if at.available & self._required & self._in_order:
+            return
+        for keys in self._writable_open_keys():
+            after = self._after_open(at, keys)
+            if (keys, after) not in self._open_lexemes:
+                then = partial(self._open_member, after, keys.value)
+                possible = not self._counts or self._can_finish(after)
+                words = UnusedWords(keys.lexeme, at.used, then, at.guessed)
+                self._open_lexemes[keys, after] = words.start() if possible else None
+            if lexeme := self._open_lexemes[keys, after]:
+                yield lexeme, keys
+
+    def _named_member(self, at: _Point, index: int) -> Symbol:
+        return self._member(self._values[index], self._after_named(at, index))
+
+    def _open_member(self, after: _Point, value: Value, word: bytes, guessed: bool) -> Symbol:
+        return self._member(value, after._replace(used=after.used.plus(word), guessed=guessed))
+
+    def _member(self, value: Value, after: _Point) -> Symbol:
+        """What follows a key."""
+        if (value, after) not in self._rules:
+            spend(8, 1500)
+            rest: Symbol = Rest(self._brackets, self.is_whole(after), _Members(self, after))
+            rest = self._rules.setdefault(after, rest)
+            self._rules[value, after] = OneOf((*self._colon, value.symbol, rest))
+        return self._rules[value, after]
+
+    def short_members(self, at: _Point) -> Iterator[Derivation]:
+        """The next member that is needed; or, to make up the count, the simplest."""
+        keys = self.named_keys(at)
+        needed = self._required
+        for index in _indexes(at.wanted):
+            needed |= self._witnessed_by[index]
+        if first := keys & needed & -(keys & needed):
+            yield (self.named_lexeme(at, first),)
+            if at.members + (at.available & self._required).bit_count() >= self._shape.least:
+                return
+        unnamed = list(self.open_lexemes(at))
+        witnesses = [(lexeme, each.value) for lexeme, each in unnamed if each.witnesses & at.wanted]
+        spend(3 * keys.bit_count())
+        members = [(self.named_lexeme(at, 1 << i), self._values[i]) for i in _indexes(keys)]
+        members += [(lexeme, each.value) for lexeme, each in unnamed]
+        yield (min(witnesses or members, key=_simplicity)[0],)
+
+
+def _simplicity(member: tuple[State, Value]) -> tuple[int, int]:
+    key, value = member
+    return value.rank or 0, len(key.ending()) + min(
+        (len(s.ending()) for s in value.scalars), default=0
+    )
+
+
+def _indexes(bits: int) -> Iterator[int]:
+    return (index for index in range(bits.bit_length()) if bits >> index & 1)
+
+
+def _lists_all_keys(shape: Objects) -> bool:
+    """Whether `properties` is declared, and nothing in the schema asks for more."""
+    if shape.declared is None or shape.invites_more:
+        return False
+    listed = {*shape.declared, *shape.required}
+    return shape.least <= sum(shape.named[name] is not NONE for name in listed) and all(
+        any(map(witness.may_be, listed)) for witness in shape.witnesses
+    )
+
+
+class _Members(Rule):
+    """A member, and all that follows it."""
+
+    def __init__(self, writer: ObjectWriter, at: _Point) -> None:
+        self._writer, self._at = writer, at
+
+    def expand(self) -> Alternatives:
+        writer, at = self._writer, self._at
+        spend(8, 800)
+        lexemes = [lexeme for lexeme, _ in writer.open_lexemes(at)]
+        if keys := writer.named_keys(at):
+            lexemes.append(writer.named_lexeme(at, keys))
+        return [(lexeme,) for lexeme in lexemes]
+
+    def short_derivations(self) -> Iterable[Derivation]:
+        return self._writer.short_members(self._at)

@@ -1,0 +1,103 @@
+"""The keys that an object shape allows without naming them, in classes that share a value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from grammask.automata import terms
+from grammask.automata.search import is_live
+from grammask.automata.symbols import DONE, State
+from grammask.automata.terms import ANYTHING, Term
+from grammask.automata.unused import UnusedWords, count_words
+from grammask.automata.words import WordTrie
+from grammask.limits import UNBOUNDED, spend
+from grammask.schema.normal.algebra import ANY, NONE, Node
+from grammask.schema.normal.objects import Objects, Witness
+from grammask.schema.normal.scalars import Strings
+from grammask.schema.writing.notation import Notation
+
+if TYPE_CHECKING:
+    from grammask.schema.writing.values import Value, Writer
+
+_MOST_CLASSES = 32
+_MOST_VARIANTS = 32
+_PLENTY = 1 << 20  # of keys: no reply will use them up
+
+
+@dataclass(eq=False)
+class OpenKeys:
+    lexeme: State
+    value: Value
+    witnesses: int
+    """Those of the shape's witnesses that any such member is."""
+
+    def unused(self, used: WordTrie) -> State | None:
+        return UnusedWords(self.lexeme, used, lambda word, guessed: DONE).start()
+
+
+def open_keys(shape: Objects, writer: Writer, notation: Notation) -> list[OpenKeys]:
+    found = []
+    for keys, inside, node in _classes(shape, writer):
+        lexeme = writer.lexemes.of(Strings(keys), notation.key, canonical=True)
+        if lexeme is None:
+            continue
+        wanted = {i: w.rule.node for i, w in enumerate(shape.witnesses) if w.rule.keys in inside}
+        if wanted and count_words([lexeme], _PLENTY) < _PLENTY:
+            wanted = {}
+        # A value that is not a witness in any case may be written so as to be one.
+        for each in [node, *(node & w for w in wanted.values() if not node.is_within(w))]:
+            witnesses = sum(1 << i for i, w in wanted.items() if each.is_within(w))
+            value = writer.value(each, notation.inner or notation)
+            found.append(OpenKeys(lexeme, value, witnesses))
+    return found
+
+
+def _classes(shape: Objects, writer: Writer) -> list[tuple[Term, set[Term], Node]]:
+    """Keys that the same patterns match: their term, those patterns, and their value."""
+    nodes: dict[Term, Node] = {ANYTHING: ANY}
+    for keys, node in [*shape.rules, *((w.rule.keys, ANY) for w in shape.witnesses)]:
+        nodes[keys] = nodes.get(keys, ANY) & node
+    classes = [(ANYTHING, {ANYTHING}, nodes.pop(ANYTHING))]
+    for pattern, asked in nodes.items():
+        spend(10 * len(classes))
+        split = []
+        for keys, inside, node in classes:
+            split.append((terms.both(keys, terms.complement(pattern)), inside, node))
+            split.append((terms.both(keys, pattern), inside | {pattern}, node & asked))
+        classes = [each for each in split if each[2] is not NONE and is_live(each[0])]
+        if len(classes) > max(_MOST_CLASSES, 2 * len(nodes)):
+            classes = sorted(classes, key=lambda each: len(each[1]))[
+                : max(_MOST_CLASSES, 2 * len(nodes))
+            ]
+            writer.narrowings.append(
+                ("keys that match many patterns at once are not offered", None)
+            )
+    return [each for each in classes if each[2] is not NONE]
+
+
+def settled_witnesses(shape: Objects, writer: Writer) -> list[Objects]:
+    """Variants of the shape, in which no named key needs a special value to be a witness."""
+    variants = [shape]
+    for witness in shape.witnesses:
+        variants = [variant for each in variants for variant in _settle(each, witness)]
+        if len(variants) > _MOST_VARIANTS:
+            variants = variants[:_MOST_VARIANTS]
+            writer.narrowings.append(("only some of the ways to fail a schema are offered", None))
+    return variants
+
+
+def _settle(shape: Objects, witness: Witness) -> Iterator[Objects]:
+    # Between a minimum and a maximum, one member that is several witnesses could upset the count.
+    tight = shape.least > 0 and shape.most != UNBOUNDED
+    if not tight or len(shape.witnesses) == 1:
+        yield shape
+    others = tuple(each for each in shape.witnesses if each != witness)
+    for name, node in shape.named.items():
+        spend(2)
+        if not witness.may_be(name) or (node & witness.rule.node).is_empty():
+            continue
+        if shape.most != UNBOUNDED or not node.is_within(witness.rule.node):
+            named = {**shape.named, name: node & witness.rule.node}
+            yield replace(shape, named=named, required=shape.required | {name}, witnesses=others)

@@ -1,0 +1,92 @@
+"""Scalar shapes as lexemes."""
+
+from functools import lru_cache
+
+from grammask.automata.counted import Counted, Lengths
+from grammask.automata.dfa import DfaState, lexeme, shared_lexeme
+from grammask.automata.encoding import Encoding
+from grammask.automata.search import is_live
+from grammask.automata.symbols import State
+from grammask.automata.terms import ANYTHING, NOTHING, Term
+from grammask.automata.words import any_word
+from grammask.limits import UNBOUNDED, spend
+from grammask.schema import formats
+from grammask.schema.normal.algebra import Listed, Shape
+from grammask.schema.normal.scalars import Numbers, Strings
+from grammask.schema.writing.notation import Quoting
+from grammask.schema.writing.numbers import COMMON_NUMBERS, number_term, spellings
+
+_KEYWORDS = {None: b"null", False: b"false", True: b"true"}
+
+_shared_lengths = lru_cache(maxsize=256)(Lengths)
+
+
+class Lexemes:
+    """The lexemes of one schema. With `canonical`, a value has only one spelling."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[Shape, Quoting, bool], State | None] = {}
+        self._by_term: dict[tuple[Term, Quoting, bool], DfaState | None] = {}
+        self._lengths: dict[Term, Lengths] = {}
+
+    def of(self, shape: Shape, quoting: Quoting, canonical: bool) -> State | None:
+        """None if no value of the shape can be written."""
+        key = (shape, quoting, canonical)
+        if key not in self._made:
+            if isinstance(shape, Listed):
+                self._made[key] = _listed(shape, quoting, canonical)
+            elif isinstance(shape, Numbers):
+                self._made[key] = _number(shape, canonical)
+            elif isinstance(shape, Strings):
+                self._made[key] = self._string(shape, quoting, canonical)
+        return self._made[key]
+
+    def _string(self, shape: Strings, quoting: Quoting, canonical: bool) -> State | None:
+        key = (shape.term, quoting, canonical)
+        if key not in self._by_term:
+            self._by_term[key] = _quoted(*key)
+        start = self._by_term[key]
+        if (
+            not start
+            or shape.shortest <= shape.term.shortest <= shape.term.longest <= shape.longest
+        ):
+            return start
+
+        term = start.terms[0]
+        if term not in self._lengths:
+            self._lengths[term] = _shared_lengths(term) if start.shared else Lengths(term)
+        least = shape.shortest + quoting.marks
+        most = min(shape.longest + quoting.marks, UNBOUNDED)
+        return Counted(start, self._lengths[term], least, most).after(start, 0)
+
+
+def _quoted(term: Term, quoting: Quoting, canonical: bool) -> DfaState | None:
+    quoted = quoting.enclose(term)
+    if not is_live(quoted):
+        return None
+    encoding = quoting.encoding(term, canonical)
+    if term not in formats.known_terms:
+        return lexeme(quoted, encoding)
+    return shared_lexeme(
+        quoted, encoding, endless=term is ANYTHING and encoding is not Encoding.UTF8
+    )
+
+
+def _number(shape: Numbers, canonical: bool) -> State | None:
+    if shape in COMMON_NUMBERS and not canonical:
+        return shared_lexeme(COMMON_NUMBERS[shape])
+    term = number_term(shape, canonical)
+    return None if term is NOTHING else lexeme(term)
+
+
+def _listed(shape: Listed, quoting: Quoting, canonical: bool) -> State | None:
+    spend(5 + (10 if shape.kind == "number" else 2) * len(shape.values))
+    if shape.kind == "string":
+        words = [word for value in shape.values if (word := quoting.spell(value))]
+    elif shape.kind == "number":
+        words = [
+            word for value in shape.values for word in spellings(value, shape.integer, canonical)
+        ]
+    else:
+        words = [_KEYWORDS[value] for value in shape.values]
+    return any_word(sorted(words)) if words else None

@@ -1,0 +1,1 @@
+"""Front ends: regexes, GBNF, triggers and structural tags."""

@@ -1,0 +1,152 @@
+"""Parses the regex syntax of Python and JavaScript, and refuses the rest at its offset."""
+
+import re
+
+from grammask.automata import terms
+from grammask.limits import UNBOUNDED, Nested
+from grammask.syntax import tree
+from grammask.syntax.regex_classes import ClassReader
+from grammask.syntax.source import Source
+from grammask.syntax.tree import Node
+
+TEXT_START = terms.behind(terms.START)
+TEXT_END = terms.ahead(terms.EMPTY)
+_LINE_START = terms.behind(terms.START | terms.NEWLINE)
+_LINE_END = terms.ahead(
+    terms.union([terms.EMPTY, terms.concat(terms.literal("\n"), terms.ANYTHING)])
+)
+
+
+def _word_boundary(wanted: bool) -> terms.Term:
+    word_next = terms.concat(terms.chars(terms.WORD_CHARS), terms.ANYTHING)
+    sides = [terms.ahead(word_next), terms.ahead(terms.complement(word_next))]
+    after_word, after_other = terms.behind(terms.WORD), terms.behind(terms.ALWAYS & ~terms.WORD)
+    return terms.union(
+        [terms.concat(after_word, sides[wanted]), terms.concat(after_other, sides[not wanted])]
+    )
+
+
+_ESCAPED_ANCHORS = {
+    "A": TEXT_START,
+    "Z": TEXT_END,
+    "z": TEXT_END,
+    "b": _word_boundary(True),
+    "B": _word_boundary(False),
+}
+_UNSUPPORTED_GROUPS = {
+    "?<=": "lookbehind is",
+    "?<!": "lookbehind is",
+    "?>": "atomic groups are",
+    "?P=": "backreferences are",
+    "?(": "conditional groups are",
+}
+_SIMPLE_REPEATS = {"*": (0, UNBOUNDED), "+": (1, UNBOUNDED), "?": (0, 1)}
+
+_REPEAT = re.compile(r"[*+?]|\{(?!\})([0-9]*)(,?)([0-9]*)\}")
+_GROUP_NAME = re.compile(r"\?P?<[\w$]+>")
+_FLAGS = re.compile(r"\?(?=[aimsux-])([aimsux]*)(?:-([imsx]+))?([:)])")
+_COMMENT = re.compile(r"(?:\(\?#[^)]*\))+")
+_VERBOSE_FILLER = re.compile(r"(?a)(?:\s+|#[^\n]*|\(\?#[^)]*\))+")
+
+
+def parse(pattern: str, ecma: bool = False) -> Node:
+    return _Parser(pattern, ecma).parse()
+
+
+class _Parser:
+    def __init__(self, pattern: str, ecma: bool) -> None:
+        self._source = Source(pattern)
+        self._classes = ClassReader(self._source, ecma)
+
+    def parse(self) -> Node:
+        node = self._alternation()
+        if self._source.peek():
+            raise self._source.error("this ) closes nothing")
+        return node
+
+    def _alternation(self) -> Node:
+        options = [self._concatenation()]
+        while self._source.take("|"):
+            options.append(self._concatenation())
+        return options[0] if len(options) == 1 else tree.Alternation(options)
+
+    def _concatenation(self) -> Node:
+        parts = []
+        while self._after_filler() not in ("", "|", ")"):
+            if atom := self._atom():
+                parts.append(self._repeated(atom))
+        return parts[0] if len(parts) == 1 else tree.Concat(parts)
+
+    def _after_filler(self) -> str:
+        self._source.match(_VERBOSE_FILLER if "x" in self._classes.flags else _COMMENT)
+        return self._source.peek()
+
+    def _repeated(self, atom: Node) -> Node:
+        source = self._source
+        self._after_filler()
+        found = source.match(_REPEAT)
+        if not found:
+            return atom
+        if found[0] in _SIMPLE_REPEATS:
+            least, most = _SIMPLE_REPEATS[found[0]]
+        else:
+            least = source.count(found[1] or "0")
+            most = source.count(found[3]) if found[3] else UNBOUNDED if found[2] else least
+        if most < least:
+            raise source.error("this repeat's maximum is below its minimum", found.start())
+        if source.peek() == "+":
+            raise source.error("possessive repeats are not supported")
+        return tree.Repeat(atom, least, most, greedy=not source.take("?"))
+
+    def _atom(self) -> Node | None:
+        source, classes = self._source, self._classes
+        start = source.at
+        if source.match(_REPEAT):
+            raise source.error("nothing to repeat", start)
+        match source.next():
+            case "(":
+                return self._group(start)
+            case "[":
+                return tree.Chars(classes.bracketed())
+            case ".":
+                return tree.Chars(classes.dot())
+            case "^":
+                anchor = _LINE_START if "m" in classes.flags else TEXT_START
+            case "$":
+                anchor = _LINE_END if "m" in classes.flags else TEXT_END
+            case "\\" if source.peek() in _ESCAPED_ANCHORS:
+                anchor = _ESCAPED_ANCHORS[source.next()]
+            case "\\":
+                return tree.Chars(classes.escape())
+            case char:
+                return tree.Chars(classes.single(ord(char)))
+        return tree.Anchor(anchor, source.offset(start))
+
+    def _group(self, start: int) -> Node | None:
+        """None for bare flags, which hold to the end of the group around them."""
+        source, classes = self._source, self._classes
+        offset, outer_flags = source.offset(start), classes.flags
+        if flags := source.match(_FLAGS):
+            classes.flags = outer_flags.union(flags[1]).difference(flags[2] or "")
+            if flags[3] == ")":
+                return None
+        kind = "?:" if flags else self._group_kind(start)
+
+        with Nested():
+            body = self._alternation()
+        if not source.take(")"):
+            raise source.error("this ( is never closed", start)
+        classes.flags = outer_flags
+        if kind == "?:":
+            return body
+        return tree.Lookahead(body, kind == "?!", offset) if kind else tree.Capture(body, offset)
+
+    def _group_kind(self, start: int) -> str:
+        source = self._source
+        if source.match(_GROUP_NAME) or source.peek() != "?":
+            return ""
+        for kind in ("?:", "?=", "?!"):
+            if source.take(kind):
+                return kind
+        what = next((w for k, w in _UNSUPPORTED_GROUPS.items() if source.take(k)), "this group is")
+        raise source.error(f"{what} not supported", start)

@@ -1,0 +1,1 @@
+"""From bytes to tokens: the vocabulary's trie, cached masks, and the matcher."""

@@ -1,0 +1,42 @@
+"""A grammar bound to a vocabulary: what the matchers of one constraint share."""
+
+from grammask.automata import parser
+from grammask.automata.free_text import Free
+from grammask.automata.parser import Threads
+from grammask.automata.symbols import Symbol
+from grammask.limits import Limits, Meter
+from grammask.tokens.masks import Masks
+from grammask.tokens.vocabulary import Vocabulary
+
+
+class Grammar:
+    def __init__(
+        self,
+        root: Symbol,
+        vocabulary: Vocabulary,
+        limits: Limits,
+        reserved: frozenset[int],
+        token_triggers: frozenset[int],
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.trie = vocabulary._scans.trie
+        self.start = parser.start(root)
+        self.reserved = reserved
+        self.meter = Meter(limits, limits.mask_work, "one token")
+        self.masks = Masks(vocabulary._scans, reserved, limits.cache_bytes // 4)
+        self._token_triggers = token_triggers
+
+    def step(self, threads: Threads, token: int) -> Threads:
+        """The threads after a token other than end-of-text; none if it is refused."""
+        piece = self.vocabulary.pieces[token]
+        if not piece or token in self.reserved or self._fires(threads, token):
+            return parser.join(parser.step_token(threads, token), ())
+        by_text = parser.step(threads, piece)
+        # A negated token literal takes ordinary tokens by their id as well.
+        return parser.join(by_text, parser.step_token(threads, token)) if self.reserved else by_text
+
+    def _fires(self, threads: Threads, token: int) -> bool:
+        return token in self._token_triggers and any(
+            isinstance(state, Free) and token in state.watch.token_triggers
+            for state, _ in parser.expanded(threads)
+        )

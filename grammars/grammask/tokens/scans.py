@@ -1,0 +1,232 @@
+"""What one lexeme state does with the tokens below one frontier.
+
+A scan knows nothing of the stack, so it is cached by (state, frontier), and for a shared state
+across all grammars. The long walk over the trie for the inside of a string happens once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from grammask.automata.counted import Counted
+from grammask.automata.dfa import DfaState
+from grammask.automata.free_text import Free
+from grammask.automata.symbols import Finished, OneToken, State, Symbol
+from grammask.automata.unused import Unused
+from grammask.automata.words import Words
+from grammask.limits import spend
+from grammask.tokens import kernels
+from grammask.tokens.kernels import CHARACTERS, NODE, ORIGIN, STATE, TOKEN, Ints
+from grammask.tokens.table import Table, Walk
+from grammask.tokens.trie import Frontier, Trie
+
+_FEW_TOKENS = 24  # up to here a list is faster than a mask
+_SHARED_BYTES = 64 << 20
+
+Exits = Sequence[tuple[Symbol | None, Frontier]]
+
+
+@dataclass(slots=True)
+class Scan:
+    tokens: Sequence[int] = ()
+    mask: Ints | None = None
+    """Between them, the tokens that end inside the lexeme or at its end."""
+    exits: Exits = ()
+    """Where tokens leave the lexeme with bytes to spare, and what its text calls for next."""
+    by_id: Ints | None = None
+    """A mask of tokens that it takes by their id."""
+    doubtful: Sequence[int] = ()
+    """Tokens that must be tried one by one."""
+
+
+class ScanCache:
+    """What all the grammars of one vocabulary share."""
+
+    def __init__(self, trie: Trie, pieces: Sequence[bytes], eos_ids: frozenset[int]) -> None:
+        self.trie = trie
+        self.size = len(pieces)
+        self.end_mask = self.mask_of(eos_ids)
+        self.blank_tokens = frozenset(t for t, piece in enumerate(pieces) if not piece) - eos_ids
+        self.blank_mask = self.mask_of(self.blank_tokens)
+        self.store = Store(trie)
+
+    def mask_of(self, tokens: Iterable[int] | Ints) -> Ints:
+        mask = np.zeros((self.size + 31) // 32, np.int32)
+        listed = tokens if isinstance(tokens, np.ndarray) else list(tokens)
+        kernels.set_bits(mask, np.ascontiguousarray(listed, np.int32))
+        return mask
+
+
+class Store:
+    def __init__(self, trie: Trie) -> None:
+        self.table = Table(trie)
+        self.scans: dict[Hashable, Scan] = {}
+        self.walks: dict[Hashable, Walk] = {}
+        self.kept_bytes = 0
+
+
+class Scanner:
+    """Scans the states of one grammar."""
+
+    def __init__(self, common: ScanCache, reserved: frozenset[int], kept_bytes: int) -> None:
+        self._common = common
+        self._trie = common.trie
+        self._reserved = reserved
+        self._own = Store(common.trie)
+        self._own_limit = kept_bytes
+
+    def scan(self, state: State, frontier: Frontier) -> Scan:
+        store = self._common.store if state.shared else self._own
+        key = (state.mask_key(self._trie.height), frontier)
+        scan = store.scans.get(key)
+        if scan is None:
+            scan = self._scan(state, frontier, store)
+            if store.kept_bytes > (_SHARED_BYTES if state.shared else self._own_limit):
+                store.scans, store.walks, store.kept_bytes = {}, {}, 0
+            store.kept_bytes += 400 + (0 if scan.mask is None else scan.mask.nbytes)
+            store.scans[key] = scan
+        return scan
+
+    def _scan(self, state: State, frontier: Frontier, store: Store) -> Scan:
+        match state:
+            case Words():
+                return _scan_words(state, frontier)
+            case DfaState():
+                walk = store.table.walk(state, frontier)
+                return self._from_walk(state, frontier, walk.taken[:, NODE], walk.exits[:, NODE])
+            case Counted():
+                return self._scan_counted(state, frontier, store)
+            case Unused():
+                return self._scan_unused(state, frontier)
+            case Free():
+                return self._scan_free(state, frontier, store)
+            case OneToken() if frontier.at_token_start:
+                spend(len(state.tokens) // 20)
+                return Scan(by_id=self._common.mask_of(state.tokens))
+            case Finished():
+                return Scan(exits=[(state.follow(), frontier)])
+        return Scan()
+
+    def _from_walk(self, state: State, frontier: Frontier, tokens: Ints, exits: Ints) -> Scan:
+        if state.accepting:
+            exits = np.concatenate([frontier.nodes, exits])
+        spend(10 + len(exits) // 20)
+        beyond = self._trie.frontier(exits) if len(exits) else None
+        scan = Scan(exits=[(None, beyond)] if beyond else ())
+        if len(tokens) > _FEW_TOKENS:
+            scan.mask = self._common.mask_of(tokens)
+        else:
+            scan.tokens = tokens.tolist()
+        return scan
+
+    def _kept_walk(
+        self, state: DfaState, frontier: Frontier, store: Store, leave_anywhere: bool = False
+    ) -> Walk:
+        key = (state, frontier, leave_anywhere)
+        walk = store.walks.get(key)
+        if walk is None:
+            walk = store.walks[key] = store.table.walk(state, frontier, leave_anywhere)
+            store.kept_bytes += walk.taken.nbytes + walk.exits.nbytes
+        return walk
+
+    def _scan_counted(self, state: Counted, frontier: Frontier, store: Store) -> Scan:
+        """One walk serves every count: it knows each token's characters and last state."""
+        walk = self._kept_walk(state.inner, frontier, store)
+        outcomes, outcome_of_token = walk.outcomes
+        spend(3 * len(outcomes) + len(outcome_of_token) // 200)
+        fits = np.array([state.after(*outcome) is not None for outcome in outcomes], bool)
+        lengths = walk.exits[:, CHARACTERS]
+        exits = walk.exits[(state.least <= lengths) & (lengths <= state.most), NODE]
+        return self._from_walk(state, frontier, walk.taken[:, NODE][fits[outcome_of_token]], exits)
+
+    def _scan_unused(self, state: Unused, frontier: Frontier) -> Scan:
+        """The inner lexeme's scan, corrected along the few paths that spell a used word."""
+        words, inner = state.words, self.scan(state.inner, frontier)
+        if words.guessed:
+            return self._in_doubt(state, frontier, inner)
+
+        banned: list[int] = []
+        used_up: list[Frontier] = []
+        pending = [(state.inner, state.used, frontier)] if state.used else []
+        while pending:
+            spend(2)
+            at, used, place = pending.pop()
+            if used.number is not None:
+                used_up.append(place)
+            for byte, used_next in used.children.items():
+                tokens, further = place.below[byte]
+                if (tokens or further) and (target := at.step(byte)):
+                    if tokens and not words.has_unused(target, used_next):
+                        banned += tokens
+                    if further:
+                        pending.append((target, used_next, further))
+
+        exits = [rest for _, place in inner.exits if (rest := place.without(tuple(used_up)))]
+        follow = words.follow_any() if exits else None
+        return self._without(inner, banned, [(follow, place) for place in exits])
+
+    def _in_doubt(self, state: Unused, frontier: Frontier, inner: Scan) -> Scan:
+        if isinstance(state.inner, DfaState) and state.inner.endless:
+            store = self._common.store if state.inner.shared else self._own
+            ends = self._kept_walk(state.inner, frontier, store).exits[:, NODE]
+            return Scan(inner.tokens, inner.mask, doubtful=self._tokens_from(ends))
+        return Scan(doubtful=self._tokens_from(frontier.nodes))
+
+    def _scan_free(self, state: Free, frontier: Frontier, store: Store) -> Scan:
+        """Every token is fine, except that one which fires a trigger must suit what follows."""
+        walk = self._kept_walk(state.search, frontier, store, state.accepting)
+        fired = np.array([each.accepting for each in walk.states])[walk.exits[:, STATE]]
+        scan = self._from_walk(state, frontier, walk.taken[:, NODE], walk.exits[~fired, NODE])
+
+        banned: list[int] = []
+        nodes_after: dict[State, list[int]] = {}
+        for node, origin in walk.exits[fired][:, [NODE, ORIGIN]].tolist():
+            text = self._trie.text_between(origin, node)
+            spend(3 + len(text))
+            if end := state.walk(text):
+                nodes_after.setdefault(end, []).append(node)
+            elif (token := int(self._trie.nodes[node, TOKEN])) >= 0:
+                banned.append(token)
+        exits = list(scan.exits)
+        for end, nodes in nodes_after.items():
+            if beyond := self._trie.frontier(np.array(nodes, np.int32)):
+                exits.append((end.follow(), beyond))
+
+        scan = self._without(scan, banned, exits)
+        if len(frontier.nodes) > 1:
+            scan.doubtful = banned  # the same token may be fine from another of the nodes
+        if frontier.at_token_start:
+            scan.by_id = self._common.blank_mask
+            scan.doubtful = [*scan.doubtful, *state.watch.token_triggers, *self._reserved]
+        return scan
+
+    def _without(self, scan: Scan, banned: Sequence[int], exits: Exits) -> Scan:
+        mask = scan.mask
+        if mask is not None and banned:
+            mask = mask & ~self._common.mask_of(banned)
+        return Scan([token for token in scan.tokens if token not in banned], mask, exits)
+
+    def _tokens_from(self, nodes: Ints) -> list[int]:
+        spend(2 * len(nodes))
+        return [token for node in nodes.tolist() for token in self._trie.tokens_from(node)]
+
+
+def _scan_words(state: Words, frontier: Frontier) -> Scan:
+    tokens: list[int] = []
+    exits: list[tuple[Symbol | None, Frontier]] = []
+    allowed, then = state.allowed, state.then
+    pending = [(state.node, frontier)]
+    for node, place in pending:
+        if node.number is not None and allowed >> node.number & 1:
+            exits.append((then(node.number) if then else None, place))
+        for byte, child in node.children.items():
+            if child.numbers & allowed:
+                ending_here, further = place.below[byte]
+                tokens += ending_here
+                if further:
+                    pending.append((child, further))
+    spend(2 + len(pending))
+    return Scan(tokens, None, exits)
