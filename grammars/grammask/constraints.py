@@ -32,20 +32,26 @@ class Gbnf:
 class Tagged:
     """Writes an object's members between tags, with no braces.
 
-    A string value is raw text that never holds `after_value`. Any other value is JSON.
+    A string value is raw text that never holds `after_value`. Any other value is JSON, or with
+    `python_scalars` also a bare `True`, `False` or `None`, as some templates write them.
     """
 
     before_key: str
     after_key: str
     after_value: str
     separator: str = ""
+    python_scalars: bool = False
 
 
 @dataclass(frozen=True)
 class BareKeys:
-    """Writes JSON with unquoted keys, and with strings unescaped between two `quote`s."""
+    """Writes JSON with unquoted keys, and with strings unescaped between two `quote`s.
+
+    With `python_scalars`, it also takes `True`, `False` and `None`.
+    """
 
     quote: str
+    python_scalars: bool = False
 
 
 @dataclass(frozen=True)

@@ -190,8 +190,6 @@ def _triggered(spec: _Spec, tags: list[tuple[str, Part]], excludes: list[str]) -
     at_least_one = spec.get("at_least_one", bool, False)
     if spec.get("stop_after_first", bool, False):
         return first if at_least_one else FreeText(until, True, excludes)
-    any_number: list[Part] = [
-        Repeat(FreeText(until, False, excludes)),
-        FreeText({}, True, [*until, *excludes]),
-    ]
+    calls = Repeat(FreeText(until, False, excludes))
+    any_number: list[Part] = [calls, FreeText({}, True, [*until, *excludes])]
     return Sequence([first, *any_number] if at_least_one else any_number)

@@ -129,7 +129,7 @@ def _onward(place: _Place, at_start: bool) -> list[_Place]:
 
 
 def trackable(node: Node, last: bool = True, repeated: bool = False) -> Node:
-    """`node` without its final `$`, which every text so far meets. Refuses what cannot be tracked."""
+    """`node` without its final `$`, which any text so far meets. Refuses the untrackable."""
     match node:
         case tree.Concat(parts):
             end = len(parts) - 1

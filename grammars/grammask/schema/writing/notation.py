@@ -91,6 +91,7 @@ class Notation:
     """Before and after the whole text."""
     key: Quoting
     string: Quoting
+    python_scalars: bool = False
     after_others: Symbols = ()
     """After a value that is not a string."""
     inner: Notation | None = None
@@ -101,14 +102,22 @@ class Notation:
 def notation(whitespace: str, variant: Tagged | BareKeys | None) -> Notation:
     json = _json(whitespace)
     match variant:
-        case BareKeys(quote):
-            key = _Raw("", ":", fullmatch(r"[^\s:,<>\[\]{}]+"))
-            colon = _lexeme(_WHITESPACE) if whitespace == "flexible" else ()
-            spaced = _text(" ") if whitespace == "single_line" else colon
-            return replace(json, key=key, colon=spaced, string=_Raw(quote, quote), margin=())
-        case Tagged(before_key, after_key, after_value, separator):
+        case BareKeys(quote, python_scalars):
+            return replace(
+                json,
+                key=_Raw("", ":", fullmatch(r"[^\s:,<>\[\]{}]+")),
+                colon=_text(" ") if whitespace == "single_line" else json.margin,
+                margin=(),
+                string=_Raw(quote, quote),
+                python_scalars=python_scalars,
+            )
+        case Tagged(before_key, after_key, after_value, separator, python_scalars):
             values = replace(
-                json, string=_Raw("", after_value), after_others=_text(after_value), inner=json
+                json,
+                string=_Raw("", after_value),
+                python_scalars=python_scalars,
+                after_others=_text(after_value),
+                inner=json,
             )
             key = _Raw(before_key, after_key, fullmatch(r'[^\n<>"]+'))
             members = Brackets((), (), _text(separator), ())

@@ -115,7 +115,7 @@ class ObjectWriter:
             return False
         by_open_key = 0
         for keys in self._writable_open_keys() if at.wanted else ():
-            by_open_key |= keys.witnesses
+            by_open_key |= keys.witnesses if keys.unused(at.used) else 0
         return all(
             keys & at.available or by_open_key >> index & 1
             for index, keys in enumerate(self._witnessed_by)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from typing import TYPE_CHECKING
 
 from grammask.automata import terms
@@ -21,6 +23,7 @@ from grammask.schema.writing.notation import Notation
 if TYPE_CHECKING:
     from grammask.schema.writing.values import Value, Writer
 
+_SOME_FAILURES = "only some of the ways to fail a negated schema are offered"
 _MOST_CLASSES = 32
 _MOST_VARIANTS = 32
 _PLENTY = 1 << 20  # of keys: no reply will use them up
@@ -40,17 +43,21 @@ class OpenKeys:
 def open_keys(shape: Objects, writer: Writer, notation: Notation) -> list[OpenKeys]:
     found = []
     for keys, inside, node in _classes(shape, writer):
-        lexeme = writer.lexemes.of(Strings(keys), notation.key, canonical=True)
+        lexeme = writer.lexemes.string(Strings(keys), notation.key, canonical=True)
         if lexeme is None:
             continue
         wanted = {i: w.rule.node for i, w in enumerate(shape.witnesses) if w.rule.keys in inside}
-        if wanted and count_words([lexeme], _PLENTY) < _PLENTY:
-            wanted = {}
         # A value that is not a witness in any case may be written so as to be one.
-        for each in [node, *(node & w for w in wanted.values() if not node.is_within(w))]:
+        special = [node & each for each in wanted.values() if not node.is_within(each)]
+        nodes = [node, *special]
+        if special and count_words([lexeme], _PLENTY) < _PLENTY:
+            nodes = [reduce(and_, special)]  # or the keys could run out before the witness came
+            writer.narrowings.append((_SOME_FAILURES, None))
+        for each in nodes:
             witnesses = sum(1 << i for i, w in wanted.items() if each.is_within(w))
-            value = writer.value(each, notation.inner or notation)
-            found.append(OpenKeys(lexeme, value, witnesses))
+            found.append(
+                OpenKeys(lexeme, writer.value(each, notation.inner or notation), witnesses)
+            )
     return found
 
 
@@ -80,11 +87,13 @@ def _classes(shape: Objects, writer: Writer) -> list[tuple[Term, set[Term], Node
 def settled_witnesses(shape: Objects, writer: Writer) -> list[Objects]:
     """Variants of the shape, in which no named key needs a special value to be a witness."""
     variants = [shape]
+    if len(shape.witnesses) > 1 and shape.most != UNBOUNDED:
+        writer.narrowings.append((_SOME_FAILURES, None))
     for witness in shape.witnesses:
         variants = [variant for each in variants for variant in _settle(each, witness)]
         if len(variants) > _MOST_VARIANTS:
             variants = variants[:_MOST_VARIANTS]
-            writer.narrowings.append(("only some of the ways to fail a schema are offered", None))
+            writer.narrowings.append((_SOME_FAILURES, None))
     return variants
 
 

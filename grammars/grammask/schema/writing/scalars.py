@@ -13,7 +13,7 @@ from grammask.limits import UNBOUNDED, spend
 from grammask.schema import formats
 from grammask.schema.normal.algebra import Listed, Shape
 from grammask.schema.normal.scalars import Numbers, Strings
-from grammask.schema.writing.notation import Quoting
+from grammask.schema.writing.notation import Notation, Quoting
 from grammask.schema.writing.numbers import COMMON_NUMBERS, number_term, spellings
 
 _KEYWORDS = {None: b"null", False: b"false", True: b"true"}
@@ -25,23 +25,23 @@ class Lexemes:
     """The lexemes of one schema. With `canonical`, a value has only one spelling."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[Shape, Quoting, bool], State | None] = {}
+        self._made: dict[tuple[Shape, Notation, bool], State | None] = {}
         self._by_term: dict[tuple[Term, Quoting, bool], DfaState | None] = {}
         self._lengths: dict[Term, Lengths] = {}
 
-    def of(self, shape: Shape, quoting: Quoting, canonical: bool) -> State | None:
+    def of(self, shape: Shape, notation: Notation, canonical: bool) -> State | None:
         """None if no value of the shape can be written."""
-        key = (shape, quoting, canonical)
+        key = (shape, notation, canonical)
         if key not in self._made:
             if isinstance(shape, Listed):
-                self._made[key] = _listed(shape, quoting, canonical)
+                self._made[key] = _listed(shape, notation, canonical)
             elif isinstance(shape, Numbers):
                 self._made[key] = _number(shape, canonical)
             elif isinstance(shape, Strings):
-                self._made[key] = self._string(shape, quoting, canonical)
+                self._made[key] = self.string(shape, notation.string, canonical)
         return self._made[key]
 
-    def _string(self, shape: Strings, quoting: Quoting, canonical: bool) -> State | None:
+    def string(self, shape: Strings, quoting: Quoting, canonical: bool) -> State | None:
         key = (shape.term, quoting, canonical)
         if key not in self._by_term:
             self._by_term[key] = _quoted(*key)
@@ -79,14 +79,16 @@ def _number(shape: Numbers, canonical: bool) -> State | None:
     return None if term is NOTHING else lexeme(term)
 
 
-def _listed(shape: Listed, quoting: Quoting, canonical: bool) -> State | None:
+def _listed(shape: Listed, notation: Notation, canonical: bool) -> State | None:
     spend(5 + (10 if shape.kind == "number" else 2) * len(shape.values))
     if shape.kind == "string":
-        words = [word for value in shape.values if (word := quoting.spell(value))]
+        words = [word for value in shape.values if (word := notation.string.spell(value))]
     elif shape.kind == "number":
         words = [
             word for value in shape.values for word in spellings(value, shape.integer, canonical)
         ]
     else:
         words = [_KEYWORDS[value] for value in shape.values]
+        if notation.python_scalars and not canonical:
+            words += [repr(value).encode() for value in shape.values]
     return any_word(sorted(words)) if words else None

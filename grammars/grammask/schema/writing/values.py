@@ -130,7 +130,7 @@ class Writer:
                 value.containers += object_writers(shape, self, value.notation)
             elif isinstance(shape, Arrays):
                 value.containers.append(ArrayWriter(shape, self, value.notation))
-            elif state := self.lexemes.of(shape, value.notation.string, value.canonical):
+            elif state := self.lexemes.of(shape, value.notation, value.canonical):
                 (value.strings if shape.kind == "string" else value.other_scalars).append(state)
         for container in value.containers:
             for part in container.parts:
