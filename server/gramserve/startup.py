@@ -1,5 +1,6 @@
 """From settings to an app with its model loaded. It knows nothing of sockets or signals."""
 
+import sys
 from pathlib import Path
 
 from fastapi import FastAPI
@@ -11,6 +12,10 @@ from gramserve.chat import DIALECTS, Chat, ChatError, read_template
 from gramserve.engine import Engine
 from gramserve.models import ModelError, resolve_model
 from gramserve.settings import Settings
+
+# The engine takes the GIL back several times a step. At Python's 5 ms, one thread that compiles
+# a constraint makes each step several times as long.
+_SWITCH_SECONDS = 0.0005
 
 
 class StartupError(Exception):
@@ -34,6 +39,7 @@ def load_model(settings: Settings) -> ServedModel:
     except (ModelError, BackendError, ChatError) as error:
         raise StartupError(str(error)) from error
     _ = chat.vocabulary  # built on first use, which should not be a request's
+    sys.setswitchinterval(_SWITCH_SECONDS)
     engine = Engine(backend, max_queue=settings.max_queue)
     return ServedModel(_public_name(settings.model), engine, chat)
 

@@ -3,33 +3,34 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from anyio import CancelScope, to_thread
 from fastapi import Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 
 from gramserve.api import limits
-from gramserve.api.errors import ApiError, invalid
+from gramserve.api.errors import ApiError, field_path, invalid
 from gramserve.api.json_text import BadJson, parse_json
 from gramserve.api.wire import validation_error
 
 
 class JsonRoute(APIRoute):
+    """FastAPI would parse and validate on the event loop, where a large body stalls streams."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        [parameter] = self.dependant.body_params
+        model = cast(type[BaseModel], parameter.field_info.annotation)
 
         async def handle_json(request: Request) -> Response:
             body = await _read(request)
-            fields = await to_thread.run_sync(_parse, body)
-            try:
-                with _while_connected(request):
-                    return await handle(_ParsedRequest(request, body, fields))
-            except RequestValidationError as error:
-                raise validation_error(error.errors(), error.body) from None
+            with _while_connected(request):
+                fields = await to_thread.run_sync(_validate, body, model)
+                return await handle(_ParsedRequest(request, body, fields))
 
         return handle_json
 
@@ -49,14 +50,14 @@ def _while_connected(request: Request) -> Iterator[None]:
 
 
 class _ParsedRequest(Request):
-    def __init__(self, request: Request, body: bytes, fields: dict[str, Any]) -> None:
+    def __init__(self, request: Request, body: bytes, fields: BaseModel) -> None:
         # curl -d labels its data as a form. Pages from other origins are stopped by `Guard`.
         MutableHeaders(scope=request.scope)["content-type"] = "application/json"
         super().__init__(request.scope, request.receive)
         self._body = body
         self._fields = fields
 
-    async def json(self) -> dict[str, Any]:
+    async def json(self) -> BaseModel:
         return self._fields
 
 
@@ -75,13 +76,16 @@ def _check_size(size: int) -> None:
         raise ApiError(message, code="request_too_large", status=413)
 
 
-def _parse(body: bytes) -> dict[str, Any]:
+def _validate(body: bytes, model: type[BaseModel]) -> BaseModel:
     try:
         fields = parse_json(body)
     except BadJson as error:
-        if error.path:
-            raise invalid(error.path, str(error)) from None
+        if error.steps:
+            raise invalid(field_path(error.steps), str(error)) from None
         raise ApiError(f"The request body: {error}", code="invalid_json") from None
     if not isinstance(fields, dict):
         raise ApiError("The request body must be a JSON object.", code="invalid_json")
-    return fields
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise validation_error(error.errors(include_url=False), fields) from None

@@ -1,11 +1,13 @@
 """Errors in OpenAI's shape. Whatever goes wrong in a request leaves as an `ApiError`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from fastapi.responses import JSONResponse
 from typing_extensions import TypedDict
 
-_LONGEST_MESSAGE = 2000  # messages quote the request, which may be megabytes long
+# Both quote the request, which may be megabytes long.
+_LONGEST_MESSAGE = 2000
+_LONGEST_PATH = 200
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -72,7 +74,8 @@ def internal() -> ApiError:
     return ApiError(message, code="internal_error", status=500)
 
 
-def field_path(steps: Iterable[str | int]) -> str:
+def field_path(steps: Sequence[str | int]) -> str:
     """A field's name as OpenAI writes it: messages[0].content."""
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-    return path.removeprefix(".")
+    path = path.removeprefix(".")
+    return path if len(path) <= _LONGEST_PATH else path[:_LONGEST_PATH] + "..."

@@ -19,7 +19,8 @@ StopString = Annotated[str, StringConstraints(max_length=limits.STOP_CHARACTERS)
 StopStrings = Annotated[list[StopString], Field(max_length=limits.STOP_STRINGS)]
 TokenIdText = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,9}$")]
 LogitBias = Annotated[
-    dict[TokenIdText, Annotated[float, Field(ge=_BAN, le=-_BAN)]], Field(fail_fast=True)
+    dict[TokenIdText, Annotated[float, Field(ge=_BAN, le=-_BAN)]],
+    Field(fail_fast=True, json_schema_extra={"additionalProperties": False}),
 ]
 TokenLimit = Annotated[int, Field(ge=1, lt=2**63)] | Literal[-1]  # -1 is llama-server's "none"
 TopLogprobs = Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)]
@@ -109,13 +110,16 @@ class GenerationFields(peers.PeerFields):
     def _settle(cls, data: Any) -> Any:
         """Leave only the fields that ask for something, under our names."""
         settled: dict[str, Any] = {}
+        renamed = {
+            theirs: ours for theirs, ours in peers.RENAMED.items() if ours in cls.model_fields
+        }
         for name, value in data.items():
             if value is None or name in cls.hints or value in cls.idle.get(name, ()):
                 continue
             if name in cls.idle:
                 raise unsupported(name, "this server cannot do what the field asks for")
-            ours = peers.RENAMED.get(name, name)
-            if settled.setdefault(ours if ours in cls.model_fields else name, value) != value:
+            ours = renamed.get(name, name)
+            if settled.setdefault(ours, value) != value:
                 raise invalid(name, f"{ours} is given twice, under two names")
         return settled
 

@@ -45,7 +45,8 @@ def _wrap(value: Any) -> Any:
     value = from_text(value)
     if not isinstance(value, dict):
         return {"schema": value}
-    if "schema" in value or ("name" in value and _SHAPING_KEYWORDS.isdisjoint(value)):
+    labelled = not value.keys().isdisjoint({"name", "schema", "strict"})
+    if isinstance(value.get("schema"), dict) or (labelled and _SHAPING_KEYWORDS.isdisjoint(value)):
         return value
     return {"schema": value}
 

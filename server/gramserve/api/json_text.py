@@ -10,18 +10,17 @@ import re
 from typing import Any, Self
 
 from gramserve.api import limits
-from gramserve.api.errors import field_path
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"JSON is nested more than {limits.JSON_DEPTH} levels deep"
 
 
 class BadJson(ValueError):
-    """`path` names the field at fault, or is empty when the whole text is."""
+    """`steps` leads to the value at fault, and is empty when the whole text is."""
 
-    def __init__(self, cause: str, steps: tuple[str | int, ...] = ()) -> None:
+    def __init__(self, cause: str) -> None:
         super().__init__(cause)
-        self.path = field_path(steps)
+        self.steps: list[str | int] = []
 
 
 class WrittenFloat(float):
@@ -49,42 +48,36 @@ def parse_json(text: str | bytes) -> Any:
         raise BadJson(_TOO_DEEP) from None
     except ValueError as error:
         raise BadJson(f"not valid JSON: {error}") from None
-    _check(value)
+    _check(value, 0, limits.JSON_VALUES)
     return value
 
 
-def _check(root: Any) -> None:
-    values = 0
-    pending: list[tuple[tuple[str | int, ...], Any]] = [((), root)]
-    while pending:
-        steps, value = pending.pop()
-        if not isinstance(value, dict | list):
-            if fault := _fault(value):
-                raise BadJson(fault, steps)
-            continue
-        if len(steps) >= limits.JSON_DEPTH:
-            raise BadJson(_TOO_DEEP, steps[:1])
-        values += len(value)
-        if values > limits.JSON_VALUES:
-            raise BadJson(f"JSON holds more than {limits.JSON_VALUES} values", steps[:1])
-        if isinstance(value, dict) and (fault := _fault("".join(value))):
-            raise BadJson(f"a key's {fault}", steps)
-        members = value.items() if isinstance(value, dict) else enumerate(value)
-        # Only what needs a second look gets a path: most values are sound scalars.
-        pending.extend(
-            ((*steps, key), member)
-            for key, member in members
-            if (member and isinstance(member, dict | list)) or _fault(member)
-        )
+def _check(value: Any, depth: int, room: int) -> int:
+    """Returns how many more values there is room for."""
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise BadJson("text holds a lone surrogate, which is half of a character")
+    elif isinstance(value, float):
+        _check_number(value)
+    elif isinstance(value, dict | list):
+        if depth >= limits.JSON_DEPTH:
+            raise BadJson(_TOO_DEEP)
+        if (room := room - len(value)) < 0:
+            raise BadJson(f"JSON holds more than {limits.JSON_VALUES} values")
+        if isinstance(value, dict):
+            _check("".join(value), depth, room)
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            try:
+                room = _check(member, depth + 1, room)
+            except BadJson as error:
+                error.steps.insert(0, key)
+                raise
+    return room
 
 
-def _fault(value: Any) -> str | None:
-    if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
-        return "text holds a lone surrogate, which is half of a character"
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            return "a number must be finite"
-        digits, _, exponent = repr(value).lower().partition("e")
-        if len(digits) > limits.NUMBER_CHARACTERS or len(exponent.lstrip("+-0")) > 3:
-            return "the number has too many digits"
-    return None
+def _check_number(number: float) -> None:
+    if not math.isfinite(number):
+        raise BadJson("a number must be finite")
+    digits, _, exponent = repr(number).lower().partition("e")
+    if len(digits) > limits.NUMBER_CHARACTERS or len(exponent.lstrip("+-0")) > 3:
+        raise BadJson("the number has too many digits")

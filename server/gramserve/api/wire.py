@@ -1,6 +1,7 @@
 """The base of every request model, and the error that a failed validation becomes."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -35,6 +36,16 @@ class Closed(Wire):
     """A part in which an unknown key is an error, since it may be a misspelt constraint."""
 
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bound_unknown_keys(cls, data: Any) -> Any:
+        """One is enough to report, and pydantic would build an error for each of a million."""
+        if not isinstance(data, dict) or len(data) <= len(cls.model_fields):
+            return data
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        unknown = (name for name, value in data.items() if value is not None and name not in known)
+        return {name: data[name] for name in (*(known & data.keys()), *islice(unknown, 1))}
 
 
 def from_text(value: Any) -> Any:
@@ -81,7 +92,7 @@ def validation_error(problems: Sequence[Mapping[str, Any]], body: Any) -> ApiErr
 def _steps(problem: Mapping[str, Any], body: Any) -> list[str | int]:
     """A problem's path through the body, less pydantic's labels for the members of a union."""
     steps = []
-    for step in problem["loc"][1:]:
+    for step in problem["loc"]:
         in_list = isinstance(body, list) and isinstance(step, int)
         if in_list or (isinstance(body, dict) and step in body):
             steps.append(step)

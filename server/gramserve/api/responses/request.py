@@ -1,6 +1,6 @@
 """The body of a Responses request."""
 
-from dataclasses import replace
+from itertools import groupby
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
@@ -141,11 +141,9 @@ class ResponseRequest(ConversationFields):
         messages = [chat.Message("system", self.instructions)] if self.instructions else []
         if isinstance(self.input, str):
             return [*messages, chat.Message("user", self.input)]
-        for item in self.input:
-            message = _message(item)
-            if messages and _continues(messages[-1], message):
-                message = _joined(messages.pop(), message)
-            messages.append(message)
+        for role, run in groupby(map(_message, self.input), lambda message: message.role):
+            parts = list(run)
+            messages += [_one_turn(parts)] if role == "assistant" else parts
         return messages
 
     def _tool_choice(self) -> ToolChoice:
@@ -171,16 +169,11 @@ def _message(item: _Item) -> chat.Message:
             return chat.Message("tool", text_of(item.output), tool_call_id=item.call_id)
 
 
-def _continues(earlier: chat.Message, later: chat.Message) -> bool:
-    """One assistant turn is several items: its reasoning, its text and each of its calls."""
-    repeats = (earlier.content and later.content) or (earlier.reasoning and later.reasoning)
-    return earlier.role == later.role == "assistant" and bool(earlier.tool_calls or not repeats)
-
-
-def _joined(earlier: chat.Message, later: chat.Message) -> chat.Message:
-    return replace(
-        earlier,
-        content=earlier.content + later.content,
-        reasoning=earlier.reasoning + later.reasoning,
-        tool_calls=earlier.tool_calls + later.tool_calls,
+def _one_turn(parts: list[chat.Message]) -> chat.Message:
+    """An assistant's turn comes as several items: its reasoning, its text and each of its calls."""
+    return chat.Message(
+        "assistant",
+        content="\n".join(part.content for part in parts if part.content),
+        reasoning="\n".join(part.reasoning for part in parts if part.reasoning),
+        tool_calls=tuple(call for part in parts for call in part.tool_calls),
     )

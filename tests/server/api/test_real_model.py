@@ -1,0 +1,87 @@
+"""The main paths, on real weights."""
+
+import json
+import math
+import re
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+import jsonschema
+import pydantic
+import pytest
+
+from tests.server.api.samples import record, tool
+
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+class Person(pydantic.BaseModel):
+    name: str = pydantic.Field(max_length=20)
+    age: int = pydantic.Field(ge=0, le=120)
+    mood: Literal["happy", "sad"]
+
+
+def test_streamed_and_whole_replies_agree(live):
+    request = {"model": "m", "messages": QUESTION, "temperature": 0, "max_tokens": 12}
+    whole = live.client.chat.completions.create(**request)
+    with live.client.chat.completions.stream(**request) as stream:
+        streamed = "".join(event.delta for event in stream if event.type == "content.delta")
+    assert "Paris" in streamed
+    assert whole.choices[0].message.content == streamed
+
+
+def test_the_sdk_parses_a_schema_on_both_endpoints(live):
+    text = "Extract the person: Ada is 36 and happy."
+    request = {"model": "m", "temperature": 0}
+    reply = live.client.chat.completions.parse(
+        messages=[{"role": "user", "content": text}], response_format=Person, **request
+    )
+    response = live.client.responses.parse(input=text, text_format=Person, **request)
+    assert reply.choices[0].message.parsed == response.output_parsed
+    assert response.output_parsed.age == 36
+    assert reply.usage.completion_tokens_details.forced_tokens > 5
+    assert response.usage.input_tokens_details.cached_tokens > 20
+
+
+def test_requests_at_once_each_obey_their_own_regex(live):
+    patterns = [r"\d{4}-\d{2}", "(yes|no)!", "[α-ω]{3} 🦉", r"[A-Z]{2}\.[a-z]{3}"]
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda pattern: live.say(regex=pattern, seed=1), patterns))
+    for pattern, reply in zip(patterns, replies, strict=True):
+        assert re.fullmatch(pattern, reply)
+
+
+def test_a_trigger_hands_free_text_over_to_the_constraint(live):
+    fields = {"regex": r" \d{3}", "triggers": [{"word": "France is"}], "temperature": 0}
+    assert re.fullmatch(r"The capital of France is \d{3}", live.say(messages=QUESTION, **fields))
+
+
+def test_a_required_call_has_valid_arguments(live):
+    parameters = record(city={"type": "string", "maxLength": 12})
+    reply = live.client.chat.completions.create(
+        model="m",
+        messages=QUESTION,
+        tools=[tool("look_up", parameters)],
+        tool_choice="required",
+        parallel_tool_calls=False,
+        seed=1,
+    )
+    [call] = reply.choices[0].message.tool_calls
+    assert (call.function.name, reply.choices[0].finish_reason) == ("look_up", "tool_calls")
+    jsonschema.validate(json.loads(call.function.arguments), parameters)
+
+
+def test_a_completion_has_logprobs_and_stops_at_a_string(live):
+    body = {"prompt": "1, 2, 3, 4,", "temperature": 0, "stop": " 7", "logprobs": 2}
+    [choice] = live.http.post("/v1/completions", json=body).json()["choices"]
+    assert (choice["text"], choice["finish_reason"]) == (" 5, 6,", "stop")
+    assert math.exp(choice["logprobs"]["token_logprobs"][1]) == pytest.approx(1, abs=0.3)
+
+
+def test_the_rendered_prompt_tokenizes_to_the_reported_count(live):
+    messages = [{"role": "user", "content": "café\nnext\n中文\0end"}]
+    prompt = live.http.post("/apply-template", json={"messages": messages}).json()["prompt"]
+    tokens = live.http.post("/tokenize", json={"content": prompt}).json()["tokens"]
+    assert live.http.post("/detokenize", json={"tokens": tokens}).json() == {"content": prompt}
+    usage = live.chat(messages=messages, max_tokens=1).json()["usage"]
+    assert usage["prompt_tokens"] == len(tokens)

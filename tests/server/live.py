@@ -1,0 +1,85 @@
+"""The real server on a loopback port, in a thread of the test process."""
+
+import json
+import socket
+import threading
+import time
+
+import httpx2
+import openai
+
+from gramserve.serve import Server
+
+
+def wait_for(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+
+
+class LiveServer:
+    """`client` is the OpenAI SDK, and `http` a plain client with the server as its base URL."""
+
+    def __init__(self, served, settings):
+        self.engine = served.engine
+        self._server = Server(served, settings.model_copy(update={"drain_seconds": 0}))
+        listener = socket.socket(proto=socket.IPPROTO_TCP)
+        listener.bind(("127.0.0.1", 0))
+        self.port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
+        self.http = httpx2.Client(base_url=self.url, timeout=30, trust_env=False, verify=False)
+        self.client = openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key="unused",
+            max_retries=0,
+            http_client=self.http,
+            _strict_response_validation=True,
+        )
+        wait_for(lambda: self._server.started)
+
+    def close(self):
+        self.http.close()
+        self._server.should_exit = True
+        self._thread.join()
+        self.engine.close()
+
+    def chat(self, content="Hello", **fields):
+        """POST a chat request, and return the HTTP response."""
+        body = {"messages": [{"role": "user", "content": content}]} | fields
+        return self.http.post("/v1/chat/completions", json=body)
+
+    def say(self, content="Hello", **fields):
+        """The content of a chat reply that has to succeed."""
+        response = self.chat(content, **fields)
+        assert response.status_code == 200, response.text
+        return response.json()["choices"][0]["message"]["content"]
+
+    def send(self, path, body):
+        """POST on a bare socket, which the caller closes."""
+        data = json.dumps(body).encode()
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=20)
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
+        connection.sendall(head.encode() + data)
+        return connection
+
+    def is_idle(self):
+        stats = self.engine.stats()
+        return stats.running == stats.waiting == 0
+
+
+def events(response):
+    """The JSON payloads of a streamed reply."""
+    assert response.status_code == 200, response.text
+    lines = [line for line in response.text.split("\n") if line.startswith("data: ")]
+    return [json.loads(line.removeprefix("data: ")) for line in lines if line != "data: [DONE]"]
+
+
+def refusal(response, status=400):
+    """The error in a reply that has to have this status."""
+    assert response.status_code == status, response.text
+    error = response.json()["error"]
+    assert error.keys() >= {"message", "type", "param", "code"}
+    return error
