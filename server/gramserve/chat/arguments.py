@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import grammask
 from gramserve.chat.cursor import Cursor, Markers, Waiting
+from gramserve.chat.dialects import PYTHON_SCALARS
 from gramserve.chat.tagged import read_tagged
 from gramserve.chat.writing import escaped
 
@@ -54,7 +55,12 @@ def _read_bare_keys(cursor: Cursor, quote: str, output: _Output) -> Waiting[None
     brackets: list[str] = []
     while not output.matcher.can_end() and (character := (yield from cursor.character())):
         if character == quote[0]:
+            yield from _skip(cursor, quote[1:])
             yield from _read_quoted(cursor, quote, output)
+            continue
+        if word := next((word for word in PYTHON_SCALARS if word[0] == character), None):
+            yield from _skip(cursor, word[1:])
+            output.write(PYTHON_SCALARS[word])
             continue
         output.write(character)
         if character in "{[":
@@ -65,9 +71,13 @@ def _read_bare_keys(cursor: Cursor, quote: str, output: _Output) -> Waiting[None
             yield from _read_bare_key(cursor, output)
 
 
-def _read_quoted(cursor: Cursor, quote: str, output: _Output) -> Waiting[None]:
-    for _ in quote[1:]:
+def _skip(cursor: Cursor, certain: str) -> Waiting[None]:
+    """Passes text to which the mask leaves no alternative."""
+    for _ in certain:
         yield from cursor.character()
+
+
+def _read_quoted(cursor: Cursor, quote: str, output: _Output) -> Waiting[None]:
     output.write('"')
     quotes, held = Markers([quote]), ""
     while character := (yield from cursor.character()):

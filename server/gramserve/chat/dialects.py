@@ -10,7 +10,7 @@ that has none is set off by a whole head.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 from grammask import BareKeys, Tagged
@@ -19,6 +19,7 @@ NAME = "{NAME}"
 ID = "{ID}"  # an id that the model makes up; we give the client one of our own
 ID_PATTERN = "[a-zA-Z0-9]{9}"
 NAME_CHARACTER = r'[^\s"\\<>\[\]{}]'  # what no dialect takes for the end of a name
+PYTHON_SCALARS = {"True": "true", "False": "false", "None": "null"}  # as some templates print them
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Dialect:
         texts = [calls.opening, *calls.heads, calls.tail, calls.separator or "", calls.closing]
         texts += [calls.before_first, self.answer_opening, self.turn_end]
         if calls.arguments:
-            texts += vars(calls.arguments).values()
+            texts += (text for text in astuple(calls.arguments) if isinstance(text, str))
         if self.reasoning:
             texts += [self.reasoning.opening, self.reasoning.closing, self.reasoning.gap]
         return frozenset(filter(None, texts))
@@ -103,7 +104,7 @@ _DIALECTS = (
         calls=Calls(
             opening="<|tool_call>",
             heads=(f"call:{NAME}",),
-            arguments=BareKeys('<|"|>'),
+            arguments=BareKeys('<|"|>', python_scalars=True),
             tail="<tool_call|>",
             separator="<|tool_call>",
         ),
@@ -140,7 +141,7 @@ _DIALECTS = (
         calls=Calls(
             opening="<tool_call>",
             heads=(f"\n<function={NAME}>\n",),
-            arguments=Tagged("<parameter=", ">\n", "\n</parameter>\n"),
+            arguments=Tagged("<parameter=", ">\n", "\n</parameter>\n", python_scalars=True),
             tail="</function>\n</tool_call>",
             separator="\n<tool_call>",
         ),

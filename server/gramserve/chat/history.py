@@ -12,13 +12,12 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from grammask import Tagged
 from gramserve.chat import wording
 from gramserve.chat.conversation import ChatError, Message, ToolCall
 from gramserve.chat.detect import Abilities
 from gramserve.chat.dialects import ID, Dialect
 from gramserve.chat.shield import Shield
-from gramserve.chat.writing import PastCall, to_json, write_calls
+from gramserve.chat.writing import PastCall, write_calls
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ class History:
         if entry.role == "tool":
             message["tool_call_id"] = entry.call_id
         if entry.calls:
-            message["tool_calls"] = [self._spelled(call).for_template() for call in entry.calls]
+            message["tool_calls"] = [call.for_template() for call in entry.calls]
         if entry.reasoning and self.dialect.reasoning:
             match self.dialect.reasoning.history:
                 case "block":
@@ -133,16 +132,6 @@ class History:
                 case key:
                     message[key] = entry.reasoning
         return message
-
-    def _spelled(self, call: PastCall) -> PastCall:
-        """Some templates would show Python's `True` and `None`, which the mask does not allow."""
-        if not isinstance(self.dialect.calls.arguments, Tagged):
-            return call
-        arguments = {
-            key: to_json(value) if value is None or isinstance(value, bool) else value
-            for key, value in call.arguments.items()
-        }
-        return call._replace(arguments=arguments)
 
 
 def _parse_arguments(call: ToolCall) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import grammask
 from gramserve.chat.cursor import Cursor, Markers, Waiting
+from gramserve.chat.dialects import PYTHON_SCALARS
 from gramserve.chat.writing import escaped
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class _Place(Enum):
     KEY = auto()
     STRING = auto()
     JSON = auto()
+    WORD = auto()  # one of Python's scalars
     END = auto()
 
 
@@ -46,6 +48,7 @@ class _Reading(NamedTuple):
     unsent: _Unsent | None = None
     held: str = ""  # what may be the start of a tag; at the end, what follows the arguments
     members: int = 0
+    word: str = ""  # in a word, that word and the tag after it
     value: grammask.Matcher | None = None  # in a JSON value, follows that value alone
 
     def then(self, text: str, place: _Place, held: str = "") -> Iterator[_Reading]:
@@ -74,6 +77,8 @@ class _Reader:
                 return self._string(reading, *self._after_value.split(text))
             case _Place.JSON:
                 return self._json(reading, *self._after_value.split(text))
+            case _Place.WORD:
+                return self._word(reading, text)
             case _Place.END:  # waits for a better reading to fail
                 return iter([reading._replace(held=text)])
 
@@ -91,7 +96,16 @@ class _Reader:
             return
         reading = reading._replace(members=reading.members + 1, value=self._any_value)
         yield from reading.then(escaped(text) + '": ', _Place.JSON)
+        for word, scalar in PYTHON_SCALARS.items() if self._tags.python_scalars else ():
+            expecting = reading._replace(word=word + self._tags.after_value)
+            yield from expecting.then(f'{escaped(text)}": {scalar}', _Place.WORD)
         yield from reading.then(escaped(text) + '": "', _Place.STRING)
+
+    def _word(self, reading: _Reading, text: str) -> Iterator[_Reading]:
+        if text == reading.word:
+            yield reading._replace(place=_Place.BETWEEN, held="")
+        elif reading.word.startswith(text):
+            yield reading._replace(held=text)
 
     def _string(self, reading: _Reading, text: str, held: str) -> Iterator[_Reading]:
         if held == self._tags.after_value:

@@ -32,6 +32,7 @@ SAVE = Tool(
             "code": {"type": "string"},
             "count": {"type": "integer", "minimum": 1},
             "draft": {"type": "boolean"},
+            "note": {"type": ["string", "null"]},
             "tags": {"type": "array", "items": {"type": "string"}, "maxItems": 3},
             "place": {
                 "type": "object",
@@ -50,12 +51,13 @@ CALLS = [
             "count": 12,
             "text": 'a "quote", \\ é🦦\n  </tool_call> <tool_call|> [TOOL_CALLS] } ]',
             "code": "007",
+            "note": "Nonesuch",
             "tags": ["x", "</parameter></arg_value>"],
             "place": {"x": -1.5, "open": False},
         },
     ),
     ("save_all", {}),
-    ("save", {"text": "", "count": 1, "code": "true", "draft": True}),
+    ("save", {"text": "", "count": 1, "code": "true", "draft": True, "note": None}),
 ]
 CALLING_TEMPLATES = [name for name, (dialect, _) in TEMPLATES.items() if dialect != "generic"]
 
