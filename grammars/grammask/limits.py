@@ -56,12 +56,12 @@ class Meter:
     def __init__(self, limits: Limits, work: int, job: str) -> None:
         self.limits = limits
         self.kept_bytes = 0
-        self._work = work
+        self.work = work
         self._job = job
 
     def __enter__(self) -> None:
         _running.meter = self
-        _running.work_left = self._work
+        _running.work_left = self.work
 
     def __exit__(self, *exception: object) -> None:
         _running.meter = None
@@ -70,7 +70,7 @@ class Meter:
         self.kept_bytes += kept_bytes
         _running.work_left -= work
         if _running.work_left < 0:
-            raise TooComplex(f"too complex: {self._job} takes over {self._work:,} units of work")
+            raise TooComplex(f"too complex: {self._job} takes over {self.work:,} units of work")
         if self.kept_bytes > self.limits.cache_bytes:
             raise TooComplex(f"too complex: its states take over {self.limits.cache_bytes:,} bytes")
 
@@ -99,6 +99,11 @@ class Nested:
 
     def __exit__(self, *exception: object) -> None:
         _running.depth -= 1
+
+
+def has_work_to_spare() -> bool:
+    """Whether most of the budget is left, so that a choice may go to the costlier, better way."""
+    return _running.meter is None or 4 * _running.work_left > 3 * _running.meter.work
 
 
 def has_depth_to_spare() -> bool:

@@ -6,11 +6,16 @@ from itertools import count
 
 from grammask.automata import charset
 from grammask.automata.terms import NOTHING, Edge, Term
-from grammask.limits import spend
+from grammask.limits import UNBOUNDED, spend
 
 
 def is_live(term: Term) -> bool:
     """Whether any text matches. Only intersections, complements and assertions need a search."""
+    return bool(find_match(term, UNBOUNDED)) if term.live is None else term.live
+
+
+def find_match(term: Term, most_states: int) -> bool | None:
+    """Like `is_live`, but None if it takes more states to tell."""
     if term.live is not None:
         return term.live
     order = count()
@@ -18,6 +23,8 @@ def is_live(term: Term) -> bool:
     queue = [(0, 0, term)]
     while queue:
         spend(3)
+        if len(came_from) > most_states:
+            return None
         state = heappop(queue)[2]
         if state.live or state.nullable:
             found: Term | None = state
@@ -27,7 +34,7 @@ def is_live(term: Term) -> bool:
         for _, target in state.edges:
             if target.live is not False and target not in came_from:
                 came_from[target] = state
-                heappush(queue, (target.shortest, next(order), target))
+                heappush(queue, (target.shortest + target.slack, next(order), target))
     for state in came_from:
         state.live = False
     return False
@@ -38,7 +45,7 @@ def live_edges(term: Term) -> Sequence[Edge]:
 
 
 def matches(term: Term, text: str) -> bool:
-    spend(1 + len(text))
+    spend(1 + len(text) // 2)
     for code in map(ord, text):
         edges = term.edges
         term = next((to for members, to in edges if charset.contains(members, code)), NOTHING)

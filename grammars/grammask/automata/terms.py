@@ -40,6 +40,8 @@ class Term:
     shortest = 0
     longest = UNBOUNDED
     """Bounds on the length of a match."""
+    slack = 0
+    """What an intersection's other parts still need, beyond `shortest`. It guides searches."""
     looks_ahead = False
     looks_behind = False
     live: bool | None = True
@@ -65,6 +67,7 @@ class Term:
 
     def _inherit(self, parts: Iterable[Term]) -> None:
         for part in parts:
+            self.slack += part.slack
             if not part.live:
                 self.live = None
             if part.looks_ahead:
@@ -174,6 +177,7 @@ class _Intersection(Term):
         self.shortest = max(part.shortest for part in parts)
         self.longest = min(part.longest for part in parts)
         self._inherit(parts)
+        self.slack += sum(part.shortest for part in parts) - self.shortest
         self.live = None
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
@@ -369,6 +373,8 @@ def complement(term: Term) -> Term:
         return ANYTHING
     if term is ANYTHING:
         return NOTHING
+    if isinstance(term, _Complement):
+        return term.inner
     return _intern((_Complement, id(term)), _Complement, term)
 
 

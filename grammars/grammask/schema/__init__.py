@@ -7,11 +7,9 @@ from grammask.constraints import JsonSchema
 from grammask.errors import ConstraintError, Remark
 from grammask.limits import spend
 from grammask.schema.document import Document, Keyword, KeywordError
+from grammask.schema.keywords import NEGATING
 from grammask.schema.reader import Reader
 from grammask.schema.writing.values import Writer
-
-# Leaving a keyword out of one of these could make the whole stricter, not looser.
-_NOT_MONOTONE = ("not", "oneOf", "if")
 
 
 def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Remark]) -> Symbol:
@@ -57,4 +55,4 @@ def _to_relax(keyword: Keyword, reader: Reader) -> list[Keyword]:
             if user.key not in reached:
                 reached.add(user.key)
                 around.append(user)
-    return [keyword, *(each for each in around[1:] if each.name in _NOT_MONOTONE)]
+    return [keyword, *(each for each in around[1:] if each.name in NEGATING)]

@@ -76,6 +76,18 @@ def _uri(letters: str = "", relative: bool = False) -> str:
 _VARIABLE = r"\w+(?:\.\w+)*(?::[1-9]\d{0,2}|\*)?"
 _TEMPLATE = rf"(?:[!#$&(-;=?-\[\]_a-z~]|{_ESCAPED}|\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}})*"
 _POINTER = "(?:/(?:[^~/]|~[01])*)*"
+
+
+def _regex(depth: int) -> str:
+    """Patterns that Python and JavaScript both take, with groups nested this deep."""
+    escape = r"\\[dDwWsSnrt\\^$.|?*+()\[\]{}/]"
+    member = rf"a-[f-z]|A-[F-Z]|[01]-9|[^\\\[\]^&~|-]|{escape}"
+    atom = rf"[^\\^$|?*+()\[\]{{}}]|{escape}|\[\^?(?:{member})+-?\]"
+    if depth:
+        atom += rf"|\((?:\?:)?{_regex(depth - 1)}\)"
+    return rf"(?:[$^|]|(?:{atom})(?:(?:[*+?]|\{{\d\d?,?\}}|\{{[01],[1-9]\d?\}})\??)?)*"
+
+
 _WITH_SCHEME = "[A-Za-z][A-Za-z0-9+.-]*:.*"
 
 
@@ -101,14 +113,13 @@ _FORMATS = {
     "uri-reference": _Format(_uri(relative=True), "[^ ]*"),
     "iri": _Format(_uri(_IRI_LETTERS), _WITH_SCHEME),
     "iri-reference": _Format(_uri(_IRI_LETTERS, relative=True), "[^ ]*"),
+    "regex": _Format(_regex(depth=2), ".*"),
     "uri-template": _Format(_TEMPLATE, ".*"),
     "json-pointer": _Format(_POINTER, _POINTER),
     "relative-json-pointer": _Format(rf"(?:0|[1-9]{{1,9}})(?:#|{_POINTER})", r"\d.*"),
 }
 
 ENFORCED = frozenset(_FORMATS)
-REFUSED = frozenset(["regex"])
-"""Defined by the specification, but no regular language."""
 
 known_terms = {Strings().term}
 """Terms that are the same in every schema, so that their masks are worth sharing."""

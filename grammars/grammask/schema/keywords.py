@@ -9,7 +9,7 @@ from typing import Any
 from grammask.automata import terms
 from grammask.automata.terms import ANYTHING
 from grammask.errors import TooComplex
-from grammask.limits import UNBOUNDED
+from grammask.limits import UNBOUNDED, Nested
 from grammask.schema.assertions import own_shapes
 from grammask.schema.document import Keyword, KeywordError, Subschema
 from grammask.schema.normal.algebra import (
@@ -27,6 +27,9 @@ from grammask.schema.normal.arrays import Arrays
 from grammask.schema.normal.objects import KeyRule, Objects
 from grammask.schema.normal.types import EVERYTHING, exactly
 
+NEGATING = frozenset(["not", "oneOf", "if"])
+"""Keywords under which a looser subschema can make the whole stricter."""
+
 
 class CircularReference(Circular, KeywordError):
     """A look ahead for emptiness may run into one and back off; anywhere else it is an error."""
@@ -42,19 +45,20 @@ class Source(Node):
     """Whether the document has an `unevaluated*` keyword, which sees every branch that matched."""
 
     def __init__(self, subschema: Subschema) -> None:
-        super().__init__(self._find_shapes)
+        super().__init__(lambda: self.applied_to(EVERYTHING))
         self.subschema = subschema
         self.values: dict[str, Any] = {}
 
-    def _find_shapes(self) -> Shapes:
+    def applied_to(self, outer: Shapes) -> Shapes:
         values, name = self.values, "type"
         try:
             shapes = own_shapes(values, self.subschema)
             if _APPLICATORS.keys().isdisjoint(values):
-                return shapes
+                return intersect(outer, shapes)
             # Keys are ordered by their first declaration, so `properties` waits for its turn.
             if "properties" in values:
                 shapes = [_declaring(shape, None) for shape in shapes]
+            shapes = intersect(outer, shapes)
             for name in sorted(values, key=lambda name: name.startswith("unevaluated")):
                 if name == "properties":
                     shapes = [_declaring(shape, tuple(values[name])) for shape in shapes]
@@ -70,6 +74,9 @@ class Source(Node):
                 error.location = Keyword(self.subschema, name).pointer
             raise
 
+    def negates(self) -> bool:
+        return not NEGATING.isdisjoint(self.values)
+
     def reference(self, shapes: Shapes, target: Node) -> Shapes:
         return intersect(shapes, target.shapes)
 
@@ -84,7 +91,12 @@ class Source(Node):
 
     def all_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
         for node in nodes:
-            shapes = intersect(shapes, node.shapes)
+            # A negation is cheaper, and more often exact, the more is known of what it cuts.
+            if isinstance(node, Source) and node.negates() and not self.keeps_annotations:
+                with Nested():
+                    shapes = node.applied_to(shapes)
+            else:
+                shapes = intersect(shapes, node.shapes)
         return shapes
 
     def any_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:

@@ -143,9 +143,7 @@ class Reader:
         return self._patterns[value]
 
     def format(self, value: Any) -> str | None:
-        if self._text(value) in formats.REFUSED:
-            raise _Malformed(f"{value!r} cannot be enforced")
-        if value not in formats.ENFORCED:
+        if self._text(value) not in formats.ENFORCED:
             self.unknown_formats.append(self._keyword)
             return None
         return str(value)

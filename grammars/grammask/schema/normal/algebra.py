@@ -12,14 +12,17 @@ approximation can lose valid values but never lets in an invalid one, however of
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
-from grammask.limits import Nested, has_depth_to_spare, spend
+from grammask.limits import Nested, has_depth_to_spare, has_work_to_spare, spend
 
 # Each shape is a parser thread until the text rules it out, so their number costs time per token.
 _MOST_PIECES = 32
+_FEW_PIECES = 3
+_MOST_SCALAR_PIECES = 1024
 _MOST_COMBINATIONS = 256
 _PROBE_DEPTH = 3
 
@@ -128,7 +131,24 @@ class Node:
         if any(part.subtracts in parts for part in parts):
             return NONE
         meets = parts[0]._meets
-        return meets.get(parts) or meets.setdefault(parts, Node(lambda: _all_of(parts), parts))
+        if parts not in meets:
+            spend(len(parts) // 4, 500)
+            meets[parts] = Node(lambda: self._narrowed_by(parts[len(self.parts) :]), parts)
+        return meets[parts]
+
+    def _narrowed_by(self, parts: Sequence[Node]) -> Shapes:
+        """Subtracts last, from as little as possible, and never builds a complement by itself."""
+        if self._shapes is None:
+            shapes, parts = ANY.shapes, (*self.parts, *parts)
+        else:
+            shapes = self._shapes
+        for part in parts:
+            if not part.subtracts:
+                shapes = intersect(shapes, part.shapes)
+        for part in parts:
+            if part.subtracts:
+                shapes = subtract(shapes, part.subtracts.shapes)
+        return shapes
 
     def __invert__(self) -> Node:
         if self._negated is None:
@@ -168,17 +188,6 @@ NONE = Node(lambda: ())
 ANY._negated, NONE._negated = NONE, ANY
 
 
-def _all_of(parts: Sequence[Node]) -> Shapes:
-    shapes = ANY.shapes
-    for part in parts:
-        if not part.subtracts:
-            shapes = intersect(shapes, part.shapes)
-    for part in parts:
-        if part.subtracts:
-            shapes = subtract(shapes, part.subtracts.shapes)
-    return shapes
-
-
 def union(groups: Iterable[Iterable[Shape]]) -> Shapes:
     shapes: dict[object, Shape] = {}
     for group in groups:
@@ -199,7 +208,7 @@ def intersect(left: Shapes, right: Shapes) -> Shapes:
     if left is ANY.shapes or right is ANY.shapes:
         return right if left is ANY.shapes else left
     several = len(left) > 1 and len(right) > 1
-    most = max(_MOST_COMBINATIONS, len(left), len(right))
+    most = max(_MOST_COMBINATIONS if has_work_to_spare() else 0, len(left), len(right))
     found: list[Shape] = []
     for one in left:
         spend(1 + len(right) // 4)
@@ -207,9 +216,8 @@ def intersect(left: Shapes, right: Shapes) -> Shapes:
             found += [shape.unsure() for shape in ANY.shapes if shape.kind == one.kind]
             continue
         for other in right:
-            common = _meet(one, other) if one.kind == other.kind else None
-            if common and not (several and common.is_empty(_PROBE_DEPTH)):
-                found.append(common)
+            if one.kind == other.kind and not (several and one.is_disjoint(other, _PROBE_DEPTH)):
+                found += filter(None, [_meet(one, other)])
     return union([found]) if len(found) > 1 else found
 
 
@@ -218,43 +226,44 @@ def subtract(shapes: Shapes, removed: Shapes) -> Shapes:
 
 
 def _outside(shape: Shape, removed: Shapes) -> Shapes:
+    """Exact up to a number of pieces. Past it, keeps the few that differ in the plainest ways."""
     pieces = {shape: 0}  # each with how unusual its ways to differ are
-    lost: list[Shape] = []
+    lost = False
     for other in removed:
         if other.kind != shape.kind:
             continue
+        most = _MOST_PIECES if has_work_to_spare() and not lost else _FEW_PIECES
+        if shape.kind not in ("array", "object"):
+            most = _MOST_SCALAR_PIECES
         ranked = [
             (rank + own_rank, piece)
             for whole, rank in pieces.items()
-            for own_rank, piece in enumerate(_minus(whole, other))
+            for own_rank, piece in enumerate(islice(_minus(whole, other), most + 1))
         ]
         pieces = {}
         for rank, piece in sorted(ranked, key=lambda each: each[0]):
             pieces.setdefault(piece, rank)
-        if len(pieces) > _MOST_PIECES and shape.kind in ("array", "object"):
-            pieces, lost = dict(list(pieces.items())[:_MOST_PIECES]), [shape.unsure()]
-    return [*pieces, *lost]
+        if len(ranked) > most:
+            pieces, lost = dict(islice(pieces.items(), most)), True
+    return [*pieces, shape.unsure()] if lost else list(pieces)
 
 
-def _minus(shape: Shape, other: Shape) -> Shapes:
+def _minus(shape: Shape, other: Shape) -> Iterator[Shape]:
     spend(2)
     if not shape.sure or shape.is_disjoint(other, _PROBE_DEPTH):
-        return [shape]
-    pieces: list[Shape] = []
+        yield shape
+        return
     if isinstance(shape, Listed):
-        pieces += filter(None, [shape.where(lambda value: not other.admits(value))])
+        yield from filter(None, [shape.where(lambda value: not other.admits(value))])
     elif isinstance(other, Listed):
-        pieces += shape.without(other.values)
+        yield from shape.without(other.values)
     else:
         for way in other.complement():
             piece = _meet(shape, way)
-            if piece == shape:
-                return [shape]
             if piece and not piece.is_empty(_PROBE_DEPTH):
-                pieces.append(piece)
+                yield piece
     if not other.sure:
-        pieces += filter(None, [_meet(shape, other)])
-    return pieces
+        yield from filter(None, [_meet(shape, other)])
 
 
 def _meet(one: Shape, other: Shape) -> Shape | None:

@@ -8,10 +8,12 @@ from fractions import Fraction
 from math import gcd, lcm
 
 from grammask.automata import terms
-from grammask.automata.search import is_live, matches
+from grammask.automata.search import find_match, matches
 from grammask.automata.terms import ANYTHING, Term
 from grammask.limits import UNBOUNDED
-from grammask.schema.normal.algebra import Shape
+from grammask.schema.normal.algebra import Listed, Shape
+
+_PROBE_STATES = 100
 
 Number = int | Fraction
 Bound = tuple[Number, int]
@@ -79,6 +81,7 @@ class Strings(Shape):
     term: Term = ANYTHING
     shortest: int = 0
     longest: int = UNBOUNDED
+    excluded: frozenset[str] = frozenset()
 
     kind = "string"
 
@@ -87,9 +90,11 @@ class Strings(Shape):
         shortest, longest = max(self.shortest, other.shortest), min(self.longest, other.longest)
         if term is terms.NOTHING or max(shortest, term.shortest) > min(longest, term.longest):
             return None
-        return Strings(term, shortest, longest)
+        return Strings(term, shortest, longest, self.excluded | other.excluded)
 
-    def complement(self) -> Iterator[Strings]:
+    def complement(self) -> Iterator[Shape]:
+        if self.excluded:
+            yield Listed("string", self.excluded)
         if self.term is not ANYTHING:
             yield Strings(terms.complement(self.term))
         if self.shortest:
@@ -98,19 +103,21 @@ class Strings(Shape):
             yield Strings(shortest=self.longest + 1)
 
     def admits(self, value: str) -> bool:
-        fits = self.shortest <= len(value) <= self.longest
+        fits = self.shortest <= len(value) <= self.longest and value not in self.excluded
         return fits and (self.term is ANYTHING or matches(self.term, value))
 
     def without(self, values: frozenset[str]) -> Iterator[Strings]:
-        others = terms.complement(any_literal(values))
-        yield replace(self, term=terms.both(self.term, others))
+        yield replace(self, excluded=self.excluded | values)
 
     def is_empty(self, depth: int) -> bool:
-        return not is_live(self.term)
+        return find_match(self.term, _PROBE_STATES) is False
+
+    def content(self) -> Term:
+        """All but the lengths."""
+        return terms.both(self.term, terms.complement(any_literal(self.excluded)))
 
     def as_term(self) -> Term:
-        """With the lengths in it."""
-        return terms.both(self.term, terms.repeat(terms.ANY_CHAR, self.shortest, self.longest))
+        return terms.both(self.content(), terms.repeat(terms.ANY_CHAR, self.shortest, self.longest))
 
 
 def any_literal(texts: frozenset[str]) -> Term:

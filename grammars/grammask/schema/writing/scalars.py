@@ -42,14 +42,12 @@ class Lexemes:
         return self._made[key]
 
     def string(self, shape: Strings, quoting: Quoting, canonical: bool) -> State | None:
-        key = (shape.term, quoting, canonical)
+        content = shape.content()
+        key = (content, quoting, canonical)
         if key not in self._by_term:
             self._by_term[key] = _quoted(*key)
         start = self._by_term[key]
-        if (
-            not start
-            or shape.shortest <= shape.term.shortest <= shape.term.longest <= shape.longest
-        ):
+        if not start or shape.shortest <= content.shortest <= content.longest <= shape.longest:
             return start
 
         term = start.terms[0]

@@ -1,0 +1,181 @@
+"""Coverage and speed of grammask's masks, beside llguidance's in the same process.
+
+Each instance is tokenized, followed by end-of-text, and fed to both engines: a mask, then a step.
+It is accepted if every token was in its mask. Each schema starts cold.
+"""
+
+import argparse
+import gc
+import json
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any
+
+import llguidance
+import llguidance.llamacpp
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+import grammask
+from benchmarks.corpus import maskbench, official_suite, written
+from gramserve.backend.load import load_tokenizer
+from gramserve.backend.model import Model
+from tests.shared import SHARED
+
+Steps = tuple[Callable[[], object], Callable[[int], bool]]
+"""A new text's two calls: fill the mask, and take a token."""
+
+
+class Grammask:
+    def __init__(self, vocabulary: grammask.Vocabulary, key_order: Any = "declared") -> None:
+        self.vocabulary, self.key_order = vocabulary, key_order
+        self.mask = np.zeros((len(vocabulary) + 31) // 32, np.int32)
+
+    def compile(self, schema: Any) -> Callable[[], Steps] | None:
+        try:
+            constraint = grammask.JsonSchema(schema, key_order=self.key_order)
+            compiled = grammask.compile(constraint, self.vocabulary)
+        except grammask.ConstraintError:
+            return None
+
+        def start() -> Steps:
+            matcher = compiled.matcher()
+            return lambda: matcher.fill_bitmask(self.mask), matcher.advance
+
+        return start
+
+
+class Llguidance:
+    def __init__(self, model: Model, eos: int) -> None:
+        self.model = model  # its tokenizer calls into llama.cpp
+        self.tokenizer = llguidance.llamacpp.lltokenizer_from_vocab(model.vocab, eos_token=eos)
+        self.mask = np.zeros((self.tokenizer.vocab_size + 31) // 32, np.int32)
+
+    def compile(self, schema: Any) -> Callable[[], Steps] | None:
+        grammar = json.dumps({"grammars": [{"json_schema": schema}]})
+        first = llguidance.LLMatcher(self.tokenizer, grammar, log_level=0)
+        if first.is_error():
+            return None
+        address, size = self.mask.ctypes.data, self.mask.nbytes
+
+        def start() -> Steps:
+            # A reset keeps what the lexer has learned, as our matchers share their grammar's
+            # states. A refused token is never consumed, so the matcher is never in error.
+            first.reset()
+            return lambda: first.unsafe_compute_mask_ptr(address, size), first.consume_token
+
+        return start
+
+
+@dataclass
+class Result:
+    """One engine on one schema."""
+
+    compile_ns: int
+    compiled: bool
+    right: int = 0
+    invalid_accepted: int = 0
+    token_ns: array = field(default_factory=lambda: array("q"))
+    passed: bool = False
+
+
+def run(engine: Any, case: dict[str, Any], instances: Sequence[Sequence[int]]) -> Result:
+    began = perf_counter_ns()
+    start = engine.compile(case["schema"])
+    result = Result(perf_counter_ns() - began, compiled=start is not None)
+    for test, tokens in zip(case["tests"], instances, strict=True) if start else ():
+        accepted = replay(*start(), engine.mask, tokens, result.token_ns)
+        result.right += accepted == test["valid"]
+        result.invalid_accepted += accepted and not test["valid"]
+    result.passed = result.compiled and result.right == len(instances)
+    return result
+
+
+def replay(fill: Any, advance: Any, mask: Any, tokens: Sequence[int], times: array) -> bool:
+    words = memoryview(mask)
+    for token in tokens:
+        began = perf_counter_ns()
+        fill()
+        allowed = words[token >> 5] >> (token & 31) & 1 and advance(token)
+        times.append(perf_counter_ns() - began)
+        if not allowed:
+            return False
+    return True
+
+
+def run_all(
+    engines: dict[str, Any], cases: Iterable[dict[str, Any]], tokenize: Callable[[Any], list[int]]
+) -> dict[str, list[Result]]:
+    results: dict[str, list[Result]] = {name: [] for name in engines}
+    for case in cases:
+        instances = [tokenize(test["data"]) for test in case["tests"]]
+        for name, engine in engines.items():
+            results[name].append(run(engine, case, instances))
+        gc.collect()  # this grammar's terms go, so that no schema warms the next
+        gc.freeze()  # what is left is the vocabulary's caches, which need no second look
+    return results
+
+
+def speeds(results: Sequence[Result]) -> dict[str, float]:
+    tokens = np.concatenate([np.frombuffer(each.token_ns, np.int64) for each in results]) / 1e3
+    compiles = np.array([each.compile_ns for each in results]) / 1e6
+    return {
+        "Token, median (µs)": np.median(tokens),
+        "Token, mean (µs)": tokens.mean(),
+        "Token, p99 (µs)": np.percentile(tokens, 99),
+        "Compile, median (ms)": np.median(compiles),
+        "Compile, p99 (ms)": np.percentile(compiles, 99),
+    }
+
+
+def report(corpus: dict[str, list[Result]], suite: dict[str, list[Result]], tests: int) -> None:
+    coverage = Table("", *corpus, title=f"{len(corpus['grammask'])} schemas, {tests} suite tests")
+    passed = [np.mean([each.passed for each in results]) for results in corpus.values()]
+    right = [sum(each.right for each in results) / tests for results in suite.values()]
+    unsound = [sum(each.invalid_accepted for each in corpus[n] + suite[n]) for n in corpus]
+    coverage.add_row("Schemas passed", *(f"{share:.1%}" for share in passed))
+    coverage.add_row("Suite tests right", *(f"{share:.1%}" for share in right))
+    coverage.add_row("Invalid instances accepted", *map(str, unsound))
+
+    pairs = zip(corpus["grammask"], corpus["llguidance"], strict=True)
+    ours, theirs = zip(*(pair for pair in pairs if pair[0].passed and pair[1].passed), strict=True)
+    title = f"{len(ours)} schemas that both pass, {sum(len(r.token_ns) for r in ours)} tokens"
+    speed = Table("", "grammask", "llguidance", "Ratio", title=title)
+    for (name, mine), peer in zip(speeds(ours).items(), speeds(theirs).values(), strict=True):
+        speed.add_row(name, f"{mine:.2f}", f"{peer:.2f}", f"{mine / peer:.2f}")
+    Console().print(coverage, speed)
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--schemas", type=int, help="only the first so many")
+    arguments.add_argument("--corpus", type=Path, default=SHARED / "corpus/maskbench.jsonl.xz")
+    options = arguments.parse_args()
+
+    path = SHARED / "vocab/llama-bpe.gguf"
+    if not (path.exists() and options.corpus.exists()):
+        print(f"Skipped: {path} or {options.corpus} is absent; set GRAMSERVE_SHARED.")
+        return
+    vocabulary = load_tokenizer(path).vocabulary()
+    eos = min(vocabulary.eos_ids)
+
+    def tokenize(data: Any) -> list[int]:
+        return [*vocabulary.encode(written(data).encode(errors="replace")), eos]
+
+    timed = {
+        "grammask": Grammask(vocabulary),
+        "llguidance": Llguidance(Model(path, vocab_only=True), eos),
+    }
+    any_order = {'grammask, key_order="any"': Grammask(vocabulary, "any")}
+    suite = list(official_suite(SHARED / "corpus/json-schema-test-suite"))
+    corpus = run_all(timed, maskbench(options.corpus, options.schemas), tokenize)
+    corpus |= run_all(any_order, maskbench(options.corpus, options.schemas), tokenize)
+    report(corpus, run_all(timed | any_order, suite, tokenize), sum(len(g["tests"]) for g in suite))
+
+
+if __name__ == "__main__":
+    main()
