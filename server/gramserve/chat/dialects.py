@@ -134,7 +134,7 @@ _DIALECTS = (
     ),
     Dialect("laguna-xs", _GLM_LINES, Reasoning(gap="\n"), turn_end="</assistant>"),
     Dialect("laguna-s", _GLM_ONE_LINE, Reasoning(gap=""), turn_end="</assistant>"),
-    Dialect("glm-4.5", _GLM_LINES, Reasoning(gap="\n")),
+    Dialect("glm-4.6", _GLM_LINES, Reasoning(gap="\n")),
     Dialect("glm-4.7", _GLM_ONE_LINE, Reasoning(gap="")),
     Dialect(
         "qwen-xml",

@@ -138,9 +138,8 @@ def read_tagged(
 ) -> Waiting[None]:
     not_a_string = {"type": ["object", "array", "number", "boolean", "null"]}
     reader = _Reader(tags, shape.matcher(grammask.JsonSchema(not_a_string)))
-    members_are_tied = isinstance(
-        root := schema.schema, Mapping
-    ) and not _TYING_KEYWORDS.isdisjoint(root)
+    root = schema.schema
+    members_are_tied = isinstance(root, Mapping) and not _TYING_KEYWORDS.isdisjoint(root)
     readings = list(_Reading(_Place.BETWEEN, shape.matcher(schema)).then("{", _Place.BETWEEN))
 
     while character := (yield from cursor.character()):
