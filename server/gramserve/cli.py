@@ -7,7 +7,6 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 from pydantic import ValidationError
-from rich.markup import escape
 
 from gramserve.settings import Settings
 
@@ -33,7 +32,7 @@ def _flag(name: str) -> Any:
     """`Settings` has each flag's meaning, default and variable."""
     field = Settings.model_fields[name]
     shown = str(field.default) if field.default else False
-    return typer.Option(help=escape(field.description or ""), show_default=shown)
+    return typer.Option(help=field.description, show_default=shown)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The route class of every POST: a bounded body, read as JSON whatever its Content-Type says."""
 
 import asyncio
+import json
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -78,7 +79,9 @@ def _check_size(size: int) -> None:
 
 def _validate(body: bytes, model: type[BaseModel]) -> BaseModel:
     try:
-        fields = parse_json(body)
+        fields = parse_json(body.decode(json.detect_encoding(body)))
+    except UnicodeError as error:
+        raise ApiError(f"The request body is not UTF-8: {error}", code="invalid_json") from None
     except BadJson as error:
         if error.steps:
             raise invalid(field_path(error.steps), str(error)) from None

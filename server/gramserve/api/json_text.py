@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from gramserve.api import limits
 
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"JSON is nested more than {limits.JSON_DEPTH} levels deep"
 
@@ -41,19 +42,21 @@ class WrittenFloat(float):
         return self._text
 
 
-def parse_json(text: str | bytes) -> Any:
+def parse_json(text: str) -> Any:
+    # Values are counted first, because the parser holds the GIL while it builds them.
+    if sum(map(_STRING.sub("", text).count, ",[{")) > limits.JSON_VALUES:
+        raise BadJson(f"JSON holds more than {limits.JSON_VALUES} values")
     try:
         value = json.loads(text, parse_float=WrittenFloat)
     except RecursionError:
         raise BadJson(_TOO_DEEP) from None
     except ValueError as error:
         raise BadJson(f"not valid JSON: {error}") from None
-    _check(value, 0, limits.JSON_VALUES)
+    _check(value, depth=0)
     return value
 
 
-def _check(value: Any, depth: int, room: int) -> int:
-    """Returns how many more values there is room for."""
+def _check(value: Any, depth: int) -> None:
     if isinstance(value, str):
         if not value.isascii() and _SURROGATE.search(value):
             raise BadJson("text holds a lone surrogate, which is half of a character")
@@ -62,17 +65,14 @@ def _check(value: Any, depth: int, room: int) -> int:
     elif isinstance(value, dict | list):
         if depth >= limits.JSON_DEPTH:
             raise BadJson(_TOO_DEEP)
-        if (room := room - len(value)) < 0:
-            raise BadJson(f"JSON holds more than {limits.JSON_VALUES} values")
         if isinstance(value, dict):
-            _check("".join(value), depth, room)
+            _check("".join(value), depth)
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             try:
-                room = _check(member, depth + 1, room)
+                _check(member, depth + 1)
             except BadJson as error:
                 error.steps.insert(0, key)
                 raise
-    return room
 
 
 def _check_number(number: float) -> None:

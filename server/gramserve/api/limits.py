@@ -2,7 +2,7 @@
 
 BODY_BYTES = 8 * 2**20
 JSON_DEPTH = 200
-JSON_VALUES = 1_000_000
+JSON_VALUES = 250_000  # a megabyte of schema has about 50,000
 NUMBER_CHARACTERS = 400  # enough to write any double in full
 
 MESSAGES = 10_000

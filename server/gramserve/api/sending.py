@@ -12,7 +12,7 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from gramserve.api.errors import ApiError
 from gramserve.api.exchange import Exchange
 
-_STALLED_SECONDS = 60  # a client that takes no bytes for this long loses its connection
+_STALLED_SECONDS = 60  # a client that takes no bytes for this long loses its request
 
 Payload = Mapping[str, Any]
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from gramserve.api import ServedModel
@@ -23,6 +24,20 @@ THINKING_TEMPLATE = """\
 {{ '\\n<think>\\n\\n</think>\\n\\n' if enable_thinking is false else '\\n<think>\\n' }}"""
 
 
+class SteadyModel(ScriptedModel):
+    """Pushed off a fixed script, it closes what is open, strings too, the same at any seed."""
+
+    def logits(self, row):
+        logits = super().logits(row)
+        if callable(self.script):
+            return logits
+        if self.texts(row)[1].count(b'"') % 2:
+            quote = self.tokenizer.ids[b'"']
+            logits[quote] = max(logits[quote], 50)
+        shortest_first = [-256 * len(piece) - piece[0] for piece in self.tokenizer.pieces]
+        return 20 * np.where(logits == 0, shortest_first, logits).astype(np.float32)
+
+
 def start(model, **settings):
     settings = Settings(**settings)
     engine = Engine(model.backend, max_queue=settings.max_queue)
@@ -36,7 +51,7 @@ def shared(**model_settings):
 
     @pytest.fixture(scope="session")
     def running():
-        server = start(ScriptedModel(**model_settings))
+        server = start(SteadyModel(**model_settings))
         yield server
         server.close()
 
@@ -76,7 +91,7 @@ def own_server():
     servers = []
 
     def own_server(model=None, **settings):
-        servers.append(start(model or ScriptedModel("Hello there."), **settings))
+        servers.append(start(model or SteadyModel("Hello there."), **settings))
         return servers[-1]
 
     yield own_server

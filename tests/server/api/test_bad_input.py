@@ -65,7 +65,6 @@ def test_a_body_that_is_no_json_object_is_refused(server, content):
         ('"json_schema": "{\\"const\\": \\"\\\\ud800\\"}"', "json_schema", "surrogate"),
         ('"json_schema": ' + '{"not": ' * 300 + "{}" + "}" * 300, "json_schema", "nested"),
         ('"json_schema": "' + "[" * 10_000 + '"', "json_schema", "nested"),
-        ('"choice": [' + "0," * limits.JSON_VALUES + "0]", "choice", "values"),
     ],
     ids=lambda value: value[:30],
 )
@@ -73,6 +72,12 @@ def test_json_that_later_code_could_not_handle_is_refused(server, field, param, 
     error = refusal(server.http.post(CHAT, content=with_field(field)))
     assert error["param"].startswith(param)
     assert cause in error["message"]
+
+
+def test_values_are_counted_outside_strings_only(server):
+    many = [[]] * limits.JSON_VALUES
+    assert "values" in refusal(server.chat(metadata=many))["message"]
+    assert server.say(metadata=['\\"', json.dumps(many)]) == "Hello there."
 
 
 def test_a_surrogate_hidden_in_replayed_arguments_is_no_server_error(server):

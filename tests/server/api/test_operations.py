@@ -6,7 +6,7 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gramserve.api import limits
+from gramserve.api import limits, sending
 from gramserve.backend import BackendError
 from gramserve.chat import Chat
 from tests.server.api.samples import HELLO, WEATHER
@@ -44,6 +44,16 @@ def test_generation_stops_when_the_client_leaves(server, path, stream):
     with server.send(path, REQUESTS[path] | {"stream": stream}):
         wait_for(lambda: server.engine.stats().running)
     wait_for(server.is_idle, seconds=5)
+
+
+def test_a_client_that_stops_reading_loses_its_request(server, monkeypatch, caplog):
+    monkeypatch.setattr(sending, "_STALLED_SECONDS", 0.1)
+    server.model.script, server.model.step_seconds = endless, 0.01
+    echoed = {"padding": "a" * 7_000_000}  # twice over, it fills the socket's buffers
+    body = {"input": "Hello", "metadata": echoed, "stream": True}
+    with caplog.at_level(logging.INFO, "gramserve"), server.send("/v1/responses", body):
+        wait_for(lambda: "/v1/responses 499" in caplog.text)
+        wait_for(server.is_idle, seconds=5)
 
 
 def test_a_full_queue_is_a_429_until_a_waiting_client_leaves(own_server):
