@@ -13,6 +13,7 @@ from starlette.middleware.cors import CORSMiddleware
 from gramserve.api.errors import ApiError, ErrorBody
 from gramserve.api.exchange import ExchangeMiddleware
 from gramserve.api.guard import Guard
+from gramserve.api.playground import Playground
 from gramserve.api.routes import generating_routes
 from gramserve.api.service import ServedModel, Service
 from gramserve.api.status import health_route, status_routes
@@ -28,6 +29,7 @@ def create_app(
     service = Service(model)
     middleware = [
         Middleware(ExchangeMiddleware, service.metrics),
+        Middleware(Playground),
         Middleware(Guard, api_key, origins, _OPEN_PATHS),
     ]
     if origins:

@@ -1,0 +1,96 @@
+// Connects the page's buttons and keys to what they do.
+
+import { BASE_URL, chunksOf, loadedModel } from "./client.js";
+import { byId } from "./dom.js";
+import { readDraft, setUpForm } from "./form.js";
+import { setUpInspector } from "./inspector.js";
+import { clearNotes, showError, showWarning } from "./notes.js";
+import { ReplyView, showStatus } from "./reply.js";
+import { requestOf, traced } from "./request.js";
+import { asCurl, asPython } from "./snippets.js";
+
+let modelName = "gramserve"; // any name reaches the loaded model
+let needsKey = false;
+let running = null; // the AbortController of the reply that is on the page
+
+async function run() {
+  running?.abort();
+  const controller = (running = new AbortController());
+  const draft = readDraft();
+  const view = new ReplyView(draft);
+  clearNotes();
+  byId("code-panel").hidden = true;
+  byId("stop").disabled = false;
+  try {
+    const request = traced(requestOf(draft, modelName), draft);
+    for await (const chunk of chunksOf(request, draft.key, controller.signal)) {
+      controller.signal.throwIfAborted();
+      for (const warning of chunk.warnings ?? []) showWarning(warning, draft);
+      view.add(chunk);
+    }
+  } catch (error) {
+    if (running !== controller) return;
+    showStatus(controller.signal.aborted ? "Stopped" : "Failed");
+    if (!controller.signal.aborted) showError(error, draft);
+  }
+  if (running !== controller) return;
+  if (document.activeElement === byId("stop")) byId("run").focus();
+  byId("stop").disabled = true;
+}
+
+async function copy(write) {
+  if (!byId("request").reportValidity()) return;
+  const draft = readDraft();
+  const panel = byId("code-panel");
+  panel.hidden = true;
+  try {
+    byId("code").textContent = write(requestOf(draft, modelName), BASE_URL, needsKey);
+  } catch (error) {
+    clearNotes();
+    showError(error, draft);
+    return;
+  }
+  let message = "Copied";
+  try {
+    await navigator.clipboard.writeText(byId("code").textContent);
+  } catch {
+    message = "Press Ctrl+C to copy"; // only HTTPS and localhost pages get the clipboard
+  }
+  panel.hidden = false;
+  panel.scrollIntoView({ block: "nearest" });
+  byId("copied").textContent = message;
+  if (message !== "Copied") getSelection().selectAllChildren(byId("code"));
+}
+
+async function showModel() {
+  try {
+    const model = await loadedModel(byId("key").value);
+    modelName = model.id;
+    byId("model").textContent = `${model.id} · ${model.max_model_len} tokens of context`;
+    clearNotes(byId("key").parentElement);
+  } catch (error) {
+    const locked = error.code === "invalid_api_key";
+    needsKey ||= locked;
+    byId("model").textContent = locked ? "This server needs its API key." : error.message;
+  }
+}
+
+setUpForm();
+setUpInspector();
+byId("request").addEventListener("submit", (event) => {
+  event.preventDefault();
+  run();
+});
+byId("stop").addEventListener("click", () => running.abort());
+byId("curl").addEventListener("click", () => copy(asCurl));
+byId("python").addEventListener("click", () => copy(asPython));
+byId("key").addEventListener("change", showModel);
+document.addEventListener("keydown", (event) => {
+  if (event.isComposing) return;
+  if (event.key === "Escape") running?.abort();
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    byId("request").requestSubmit();
+  }
+});
+showModel();

@@ -1,0 +1,56 @@
+// Errors and warnings, each shown under the control that caused it.
+
+import { byId, element } from "./dom.js";
+import { placeOf } from "./places.js";
+
+const CONTEXT = 60; // characters of the line to show on each side of a span, and of the span
+
+export function clearNotes(within = document) {
+  for (const note of within.querySelectorAll(".note")) note.remove();
+  for (const control of within.querySelectorAll("[aria-invalid]")) control.removeAttribute("aria-invalid");
+}
+
+/** `draft` is what was sent. The cursor goes to the fault, unless that text has since changed. */
+export function showError(error, draft) {
+  const place = placeOf(error, draft);
+  show("error", "Error", error, place, draft);
+  const control = place && byId(place.id);
+  if (!control || control.value !== draft[place.id]) return;
+  control.setAttribute("aria-invalid", "true");
+  if (place.span) control.setSelectionRange(...place.span);
+  control.focus();
+}
+
+export function showWarning(warning, draft) {
+  show("warning", "Not enforced", warning, placeOf(warning, draft), draft);
+}
+
+function show(tone, title, problem, place, draft) {
+  const heading = element("b", "", title);
+  const note = element("div", `note ${tone}`, element("p", "", heading, ": ", problem.message));
+  note.setAttribute("role", "alert");
+  if (place?.span) {
+    const { line, column, excerpt } = excerptOf(draft[place.id], place.span);
+    heading.append(` at line ${line}, column ${column}`);
+    note.append(excerpt);
+  }
+  if (place) byId(place.id).parentElement.append(note);
+  else byId("tokens").after(note);
+}
+
+/** The span's first line, with the span marked. */
+function excerptOf(text, [start, end]) {
+  const lines = text.slice(0, start).split("\n");
+  const before = [...lines.at(-1)];
+  const [rest] = text.slice(start).split("\n", 1);
+  const head = (part) => [...part].slice(0, CONTEXT).join("");
+  const marked = head(rest.slice(0, end - start));
+  const excerpt = element(
+    "pre",
+    "code",
+    before.slice(-CONTEXT).join("").trimStart(),
+    element("mark", "", marked),
+    head(rest.slice(marked.length)),
+  );
+  return { line: lines.length, column: before.length + 1, excerpt };
+}
