@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint bench-masks bench-tools
+.PHONY: run test test-clients lint bench-masks bench-tools
 
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
 
 test: .venv/.installed-dev
 	$(BIN)/pytest $(ARGS)
+
+test-clients: .venv/.installed-dev .venv-clients/.installed
+	$(BIN)/pytest tests/clients/test_examples.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -30,4 +33,9 @@ bench-tools: .venv/.installed-dev
 
 .venv/.installed-%: .venv/.installed
 	$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+.venv-clients/.installed: tests/clients/requirements.txt tests/clients/constraints.txt
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/pip install --quiet --requirement $< --constraint tests/clients/constraints.txt
 	@touch $@
