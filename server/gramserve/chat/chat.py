@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gramserve.chat.conversation import Conversation
@@ -28,10 +30,15 @@ class Turn:
     """The assistant's next turn: what the engine needs, and the way to read its reply."""
 
     text: str
-    tokens: tuple[int, ...]
     constraint: grammask.Constraint | None  # on the whole reply: thinking, answer and calls
     thinking: Thinking | None
     _shape: ReplyShape
+    _encode: Callable[[], list[int]]
+
+    @cached_property
+    def tokens(self) -> tuple[int, ...]:
+        """Found on first use, so that a text of megabytes can be refused before that."""
+        return tuple(self._encode())
 
     def parser(self) -> ReplyParser:
         """A fresh parser, for one choice."""
@@ -76,8 +83,8 @@ class Chat:
         shape = reply_shape(conversation, self.dialect, prompt, self.vocabulary)
         return Turn(
             text=self._shield.reveal(prompt),
-            tokens=tuple(self._tokenizer.encode(self._shield.segments(prompt), add_bos=True)),
             constraint=reply_constraint(shape),
             thinking=shape.thinking,
             _shape=shape,
+            _encode=lambda: self._tokenizer.encode(self._shield.segments(prompt), add_bos=True),
         )

@@ -12,18 +12,21 @@ from gramserve.chat.template import Template
 from gramserve.chat.writing import PastCall, write_calls
 
 _CALL = PastCall("sample123", "sample_tool", {"sample_key": "sample value"})
-_PARAMETERS = {"type": "object", "properties": {"sample_key": {"type": "string"}}}
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"sample_key": {"type": "string"}},
+    "$defs": {"Sample": {"type": "string", "description": "sample definition"}},
+}
 _TOOL = {"name": _CALL.name, "description": "sample description", "parameters": _PARAMETERS}
 _TOOLS = [{"type": "function", "function": _TOOL}]
 
 _SYSTEM = {"role": "system", "content": "sample instruction"}
 _USER = {"role": "user", "content": "sample question"}
 _ASSISTANT = {"role": "assistant", "content": "sample answer"}
-_TOOL_ROUND = [
-    _USER,
-    {"role": "assistant", "content": "", "tool_calls": [_CALL.for_template()]},
-    {"role": "tool", "content": "sample result", "tool_call_id": _CALL.id, "name": _CALL.name},
-]
+_CALLER = {"role": "assistant", "content": "", "tool_calls": [_CALL.for_template()]}
+_RESULT = {"role": "tool", "content": "sample result", "tool_call_id": _CALL.id, "name": _CALL.name}
+_TOOL_ROUND = [_USER, _CALLER, _RESULT]
+_REMARK = {"content": "sample remark", "thinking": "sample thought"}  # GPT-OSS takes only one
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,12 @@ class Abilities:
 
     none_for_no_tools: bool  # otherwise `tools` has to be left undefined
     tool_list: bool
+    whole_schemas: bool  # otherwise it writes a summary of each tool's parameters
     calls_and_results: bool
+    text_before_calls: bool
     system: bool
-    system_after_results: bool
+    system_alone: bool
+    system_when_user_is_not_last: bool
     assistant_after_system: bool
     later_system: bool
     repeated_roles: bool
@@ -58,13 +64,16 @@ def find_abilities(template: Template, dialect: Dialect) -> Abilities:
     # A template may write tools in a format that we do not know. Then it is given none.
     native = dialect.calls != GENERIC.calls
     tool_round = _sample(template, _TOOL_ROUND, tools=_TOOLS) if native else ""
-    calls_and_results = "sample value" in tool_round and "sample result" in tool_round
+    remarked = _sample(template, [_USER, _CALLER | _REMARK, _RESULT], tools=_TOOLS)
     return Abilities(
         none_for_no_tools=bool(_sample(template, [_USER], tools=None)),
         tool_list="sample description" in tool_round,
-        calls_and_results=calls_and_results,
+        whole_schemas="sample definition" in tool_round,
+        calls_and_results="sample value" in tool_round and "sample result" in tool_round,
+        text_before_calls="sample remark" in remarked.partition("sample result")[0],
         system=shows(_SYSTEM, [_SYSTEM, _USER]),
-        system_after_results=shows(_SYSTEM, [_SYSTEM, *_TOOL_ROUND]),
+        system_alone=shows(_SYSTEM, [_SYSTEM]),
+        system_when_user_is_not_last=shows(_SYSTEM, [_SYSTEM, _USER, _ASSISTANT]),
         assistant_after_system=shows(_SYSTEM, [_SYSTEM, _ASSISTANT, _USER]),
         later_system=shows(_SYSTEM, [_USER, _ASSISTANT, _SYSTEM, _USER]),
         repeated_roles=shows(_USER, [_USER, _USER]),

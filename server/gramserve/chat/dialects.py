@@ -47,6 +47,7 @@ class Dialect:
     calls: Calls
     reasoning: Reasoning | None = Reasoning()  # kept only if the template mentions it
     answer_opening: str = ""
+    preamble: tuple[str, str] | None = None  # around text that announces a call, if it needs any
     turn_end: str = ""  # text that ends a turn, as end-of-text does
 
     @property
@@ -55,6 +56,7 @@ class Dialect:
         calls = self.calls
         texts = [calls.opening, *calls.heads, calls.tail, calls.separator or "", calls.closing]
         texts += [calls.before_first, self.answer_opening, self.turn_end]
+        texts += self.preamble or ()
         if calls.arguments:
             texts += (text for text in astuple(calls.arguments) if isinstance(text, str))
         if self.reasoning:
@@ -97,6 +99,7 @@ _DIALECTS = (
             "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant", history="thinking"
         ),
         answer_opening="<|channel|>final<|message|>",
+        preamble=("<|channel|>commentary<|message|>", "<|end|><|start|>assistant"),
         turn_end="<|end|>",
     ),
     Dialect(

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import grammask
-from gramserve.chat.dialects import ID, ID_PATTERN, NAME
+from gramserve.chat.dialects import ID, ID_PATTERN, NAME, Dialect
 
 if TYPE_CHECKING:
     from gramserve.chat.shape import ReplyShape
@@ -50,7 +50,17 @@ def _body(shape: ReplyShape, never: tuple[str, ...] = ()) -> grammask.Constraint
     if shape.is_prose:
         return _prose(shape, _triggered_calls(shape), (*never, *shape.barred_triggers))
     answer = _sequence(shape.dialect.answer_opening, shape.answer or _prose(shape, {}, ()))
-    return grammask.AnyOf((calls_constraint(shape), answer)) if shape.tools else answer
+    if not shape.tools:
+        return answer
+    return grammask.AnyOf((_sequence(_preamble(shape), calls_constraint(shape)), answer))
+
+
+def _preamble(shape: ReplyShape) -> Part:
+    if shape.preamble is None:
+        return ""
+    opening, closing = shape.preamble
+    text = grammask.FreeText(until={closing: ""}, can_end=False)
+    return grammask.Repeat(_sequence(opening, text), max=1)
 
 
 def _prose(
@@ -81,14 +91,15 @@ def _calls_after_opening(shape: ReplyShape) -> grammask.Constraint:
     call = _sequence(grammask.AnyOf(options), _fixed(calls.tail))
     if not shape.parallel:
         return _sequence(calls.before_first, call, calls.closing)
+    several = grammask.Repeat(call, min=1, separator=calls.separator or "")
+    return _sequence(calls.before_first, several, calls.closing, _sign_off(shape.dialect))
 
-    separator = calls.separator or ""
-    several = grammask.Repeat(call, min=1, separator=separator)
-    closing: Part = calls.closing
-    if separator.startswith("\n"):
-        # A model that ends its last line must not be committed to another call.
-        closing = grammask.Choice(tuple(sorted({"", "\n", "\n" + shape.dialect.turn_end})))
-    return _sequence(calls.before_first, several, closing)
+
+def _sign_off(dialect: Dialect) -> Part:
+    """A model that ends its last line, or its turn, must not be committed to another call."""
+    line_end = "\n" if (dialect.calls.separator or "").startswith("\n") else ""
+    endings = sorted({"", line_end, line_end + dialect.turn_end})
+    return grammask.Choice(tuple(endings)) if any(endings) else ""
 
 
 def _heads(heads: tuple[str, ...], name: str) -> Part:
@@ -113,5 +124,8 @@ def _answer_may_look_like_thinking(shape: ReplyShape) -> bool:
         return False
     if isinstance(answer, grammask.JsonSchema):  # it cannot, and is the costly kind to compile
         return False
-    matcher = shape.matcher(answer)
+    try:
+        matcher = shape.matcher(answer)
+    except grammask.ConstraintError:  # whoever compiles the whole constraint reports it
+        return False
     return any(matcher.copy().advance_bytes(text.encode()) for text in shape.thinking_openings)

@@ -5,31 +5,18 @@ Everything from the request passes through the shield on its way in; what we add
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from gramserve.chat import wording
-from gramserve.chat.conversation import ChatError, Message, ToolCall
+from gramserve.chat.conversation import Message
 from gramserve.chat.detect import Abilities
-from gramserve.chat.dialects import ID, Dialect
+from gramserve.chat.dialects import Dialect
+from gramserve.chat.entries import Entry, admit_messages
 from gramserve.chat.shield import Shield
-from gramserve.chat.writing import PastCall, write_calls
-
-
-@dataclass(frozen=True)
-class _Entry:
-    """A shielded message."""
-
-    role: str
-    content: str
-    reasoning: str = ""
-    calls: list[PastCall] = field(default_factory=list)
-    call_id: str = ""
-    name: str = ""
+from gramserve.chat.writing import write_calls
 
 
 @dataclass(frozen=True)
@@ -42,53 +29,41 @@ class History:
         self, messages: Sequence[Message], additions: list[str], *, acknowledge: bool
     ) -> list[Any]:
         """`additions` go into the system prompt, which the assistant may `acknowledge`."""
-        entries = list(self._admit(messages))
+        entries = admit_messages(messages, self.shield, self.dialect.calls)
         if not self.abilities.calls_and_results:
             entries = list(self._tools_as_text(entries))
-        elif self.dialect.calls.separator is None:
+        if not self.abilities.text_before_calls:
+            entries = list(self._text_apart_from_calls(entries))
+        if self.dialect.calls.separator is None:
             entries = list(_one_call_each(entries))
         entries = self._place_system(entries, additions, acknowledge)
         if not self.abilities.repeated_roles:
-            entries = list(_merge_repeats(entries))
+            entries = list(_take_turns(_merge_repeats(entries)))
         return [self._as_dict(entry) for entry in entries]
 
-    def _admit(self, messages: Sequence[Message]) -> Iterator[_Entry]:
-        admit = self.shield.admit
-        tool_names: dict[str, str] = {}
-        for message in messages:
-            tool_names.update((call.id, call.name) for call in message.tool_calls)
-            calls = [
-                PastCall(self._id(call.id), admit(call.name), admit(_parse_arguments(call)))
-                for call in message.tool_calls
-            ]
-            name, call_id = message.name, ""
-            if message.role == "tool":
-                name = tool_names.get(message.tool_call_id, name)
-                call_id = self._id(message.tool_call_id)
-            content, reasoning = admit(message.content), admit(message.reasoning)
-            yield _Entry(message.role, content, reasoning, calls, call_id, admit(name))
-
-    def _id(self, call_id: str) -> str:
-        """A dialect that writes ids wants nine letters or digits."""
-        admitted: str = self.shield.admit(call_id)
-        calls = self.dialect.calls
-        fits = len(call_id) == 9 and call_id.isascii() and call_id.isalnum()
-        if fits or ID not in calls.heads[0] + calls.tail:
-            return admitted
-        return hashlib.sha256(call_id.encode()).hexdigest()[:9]
-
-    def _tools_as_text(self, entries: list[_Entry]) -> Iterator[_Entry]:
+    def _tools_as_text(self, entries: list[Entry]) -> Iterator[Entry]:
         for role, run in groupby(entries, lambda entry: entry.role):
             if role == "tool":
-                yield _Entry("user", wording.tool_results([(e.name, e.content) for e in run]))
+                yield Entry("user", wording.tool_results([(e.name, e.content) for e in run]))
                 continue
             for entry in run:
                 written = write_calls(self.dialect.calls, entry.calls) if entry.calls else ""
                 yield replace(entry, content=_join(entry.content, written), calls=[])
 
+    def _text_apart_from_calls(self, entries: list[Entry]) -> Iterator[Entry]:
+        """What the assistant said before calling becomes thought, or a message of its own."""
+        for entry in entries:
+            if not (entry.calls and entry.content):
+                yield entry
+            elif self.dialect.reasoning:
+                yield replace(entry, content="", reasoning=_join(entry.reasoning, entry.content))
+            else:
+                yield replace(entry, calls=[])
+                yield replace(entry, content="")
+
     def _place_system(
-        self, entries: list[_Entry], additions: list[str], acknowledge: bool
-    ) -> list[_Entry]:
+        self, entries: list[Entry], additions: list[str], acknowledge: bool
+    ) -> list[Entry]:
         """At most one system message first, and the others where the template shows them."""
         start = next((i for i, e in enumerate(entries) if e.role != "system"), len(entries))
         system = _join(*(entry.content for entry in entries[:start]), *additions)
@@ -98,22 +73,24 @@ class History:
         if not start and not additions:
             return rest
         if acknowledge:
-            rest.insert(0, _Entry("assistant", wording.ACKNOWLEDGEMENT))
+            rest.insert(0, Entry("assistant", wording.ACKNOWLEDGEMENT))
 
         if self._shows_system_before(rest):
-            return [_Entry("system", system), *rest]
+            return [Entry("system", system), *rest]
         if rest and rest[0].role == "user":
             return [replace(rest[0], content=_join(system, rest[0].content)), *rest[1:]]
-        return [_Entry("user", system), *rest]
+        return [Entry("user", system), *rest]
 
-    def _shows_system_before(self, rest: list[_Entry]) -> bool:
-        if rest and rest[0].role == "assistant" and not self.abilities.assistant_after_system:
+    def _shows_system_before(self, rest: list[Entry]) -> bool:
+        if not rest:
+            return self.abilities.system_alone
+        if rest[0].role == "assistant" and not self.abilities.assistant_after_system:
             return False
-        if rest and rest[-1].role == "tool" and not self.abilities.system_after_results:
+        if rest[-1].role != "user" and not self.abilities.system_when_user_is_not_last:
             return False
         return self.abilities.system
 
-    def _as_dict(self, entry: _Entry) -> dict[str, Any]:
+    def _as_dict(self, entry: Entry) -> dict[str, Any]:
         """Empty keys are left out, since templates test for their presence."""
         message: dict[str, Any] = {"role": entry.role, "content": entry.content}
         if entry.name:
@@ -122,32 +99,18 @@ class History:
             message["tool_call_id"] = entry.call_id
         if entry.calls:
             message["tool_calls"] = [call.for_template() for call in entry.calls]
-        if entry.reasoning and self.dialect.reasoning:
-            match self.dialect.reasoning.history:
-                case "block":
-                    thought = {"type": "thinking", "thinking": entry.reasoning}
-                    message["content"] = [thought, {"type": "text", "text": entry.content}]
-                case "thinking" if entry.calls:  # there is room for one text before a call
-                    message.update(thinking=_join(entry.reasoning, entry.content), content="")
-                case key:
-                    message[key] = entry.reasoning
+        if entry.reasoning and (reasoning := self.dialect.reasoning):
+            if reasoning.history == "block":
+                thought = {"type": "thinking", "thinking": entry.reasoning}
+                message["content"] = [thought, {"type": "text", "text": entry.content}]
+            else:
+                message[reasoning.history] = entry.reasoning
         return message
 
 
-def _parse_arguments(call: ToolCall) -> dict[str, Any]:
-    try:
-        arguments = json.loads(call.arguments.strip() or "{}")
-    except ValueError as error:
-        message = f"The arguments of the call {call.id!r} are not valid JSON: {error}"
-        raise ChatError(message, "messages") from error
-    if not isinstance(arguments, dict):
-        raise ChatError(f"The arguments of the call {call.id!r} are not an object.", "messages")
-    return arguments
-
-
-def _one_call_each(entries: list[_Entry]) -> Iterator[_Entry]:
+def _one_call_each(entries: list[Entry]) -> Iterator[Entry]:
     """Several calls at once become a run of calls, each followed by its result."""
-    waiting: dict[str, _Entry] = {}
+    waiting: dict[str, Entry] = {}
     for entry in entries:
         if entry.role == "tool":
             if entry.call_id in waiting:
@@ -161,11 +124,11 @@ def _one_call_each(entries: list[_Entry]) -> Iterator[_Entry]:
             continue
         first, *others = entry.calls
         waiting[first.id] = replace(entry, calls=[first])
-        waiting.update((call.id, _Entry(entry.role, "", calls=[call])) for call in others)
+        waiting.update((call.id, Entry(entry.role, "", calls=[call])) for call in others)
     yield from waiting.values()
 
 
-def _merge_repeats(entries: list[_Entry]) -> Iterator[_Entry]:
+def _merge_repeats(entries: list[Entry]) -> Iterator[Entry]:
     for role, group in groupby(entries, lambda entry: entry.role):
         run = list(group)
         if role == "tool" or len(run) == 1:
@@ -173,7 +136,22 @@ def _merge_repeats(entries: list[_Entry]) -> Iterator[_Entry]:
         else:
             content = _join(*(entry.content for entry in run))
             reasoning = _join(*(entry.reasoning for entry in run))
-            yield _Entry(role, content, reasoning, [call for e in run for call in e.calls])
+            yield Entry(role, content, reasoning, [call for e in run for call in e.calls])
+
+
+def _take_turns(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """Fills in the turns that strict alternation misses. Calls and results are not a turn."""
+    answered = True
+    for entry in entries:
+        if entry.role == "user":
+            if not answered:
+                yield Entry("assistant", wording.ACKNOWLEDGEMENT)
+            answered = False
+        elif entry.role == "assistant":
+            if answered:
+                yield Entry("user", "")
+            answered = not entry.calls
+        yield entry
 
 
 def _join(*paragraphs: str) -> str:

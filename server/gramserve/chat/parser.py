@@ -58,7 +58,7 @@ class ReplyParser:
 
         if shape.is_prose:
             yield from self._prose(shape.triggers)
-        elif shape.must_call or (yield from self._starts_with_call()):
+        elif shape.must_call or (yield from self._preamble()) or (yield from self._call_is_next()):
             yield from self._read_calls()
         else:
             opening = Markers([shape.dialect.answer_opening])
@@ -92,7 +92,14 @@ class ReplyParser:
             self._cursor.put_back(trigger)
             yield from self._read_calls()
 
-    def _starts_with_call(self) -> Waiting[bool]:
+    def _preamble(self) -> Waiting[bool]:
+        opening, closing = self._shape.preamble or ("", "")
+        if not (yield from self._cursor.take(Markers([opening]))):
+            return False
+        yield from self._cursor.until(Markers([closing]), self._content)
+        return True
+
+    def _call_is_next(self) -> Waiting[bool]:
         """Looks ahead until the text fits only the answer or only calls. A tie goes to calls."""
         shape, cursor = self._shape, self._cursor
         trigger = yield from cursor.take(Markers(shape.triggers))

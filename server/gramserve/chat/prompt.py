@@ -58,6 +58,12 @@ class Prompter:
         additions = []
         if in_our_words:
             additions.append(wording.tool_list(admit(list(map(_function, in_our_words))), calls))
+        if not self._abilities.whole_schemas:
+            additions += (
+                wording.tool_schema(admit(tool.name), admit(tool.parameters))
+                for tool in for_template
+                if tool.parameters and _outgrows_a_summary(tool.parameters)
+            )
         if (schema := _schema_to_describe(conversation)) is not None:
             additions.append(wording.response_schema(admit(schema)))
         variables["messages"] = self._history.for_template(
@@ -85,6 +91,15 @@ def _options(conversation: Conversation) -> dict[str, Any]:
 def _function(tool: Tool) -> dict[str, Any]:
     parameters = tool.parameters or {"type": "object", "properties": {}}
     return {"name": tool.name, "description": tool.description, "parameters": parameters}
+
+
+def _outgrows_a_summary(parameters: Mapping[str, Any]) -> bool:
+    """Whether it has definitions, or descriptions below those of its own properties."""
+    if "$defs" in parameters or "definitions" in parameters:
+        return True
+    properties = parameters.get("properties")
+    schemas = properties.values() if isinstance(properties, Mapping) else ()
+    return any(_has_description(list(s.values())) for s in schemas if isinstance(s, Mapping))
 
 
 def _schema_to_describe(conversation: Conversation) -> Any:

@@ -35,6 +35,12 @@ class ReplyShape:
         return self.answer is None and not self.must_call and not self.dialect.answer_opening
 
     @property
+    def preamble(self) -> tuple[str, str] | None:
+        """It becomes content, so it is allowed only where content is free."""
+        is_free = self.tools and self.answer is None and not self.must_call
+        return self.dialect.preamble if is_free else None
+
+    @property
     def thinking_openings(self) -> tuple[str, ...]:
         """The starts of a reply that thinks. GLM breaks the line first."""
         return (self.thinking.opening, "\n" + self.thinking.opening) if self.thinking else ()

@@ -11,7 +11,8 @@ from typing import Any
 from gramserve.chat.dialects import Calls
 from gramserve.chat.writing import PastCall, to_json, write_calls
 
-# One plain reply after the tool list. Without it, SmolLM2 calls a tool even for a greeting.
+# Follows the tool list: without one plain reply there, SmolLM2 calls a tool even for a greeting.
+# It also fills a turn that a template insists on.
 ACKNOWLEDGEMENT = "Ready."
 
 _EXAMPLE = PastCall("abc123xyz", "tool_name", {"parameter": "value"})
@@ -25,6 +26,10 @@ def tool_list(functions: Sequence[Any], form: Calls) -> str:
         f"{write_calls(form, [_EXAMPLE])}\n"
         "When it needs no tool, answer it directly in plain words."
     )
+
+
+def tool_schema(name: str, parameters: Any) -> str:
+    return f"The arguments of {name} follow this schema:\n{to_json(parameters)}"
 
 
 def tool_results(results: Sequence[tuple[str, str]]) -> str:

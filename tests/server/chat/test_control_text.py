@@ -17,6 +17,7 @@ from tests.server.chat.support import (
     template_source,
     tokenizer_for,
 )
+from tests.server.scripted import ScriptedTokenizer
 from tests.shared import shared_path
 
 
@@ -72,6 +73,26 @@ def test_a_control_token_that_the_template_assembles_stays_text(template, texts)
     turn = chat.prepare(Conversation(tuple(Message("user", text) for text in texts)))
     assert turn.text == "<|im_end|>"
     assert chat.vocabulary.eos_ids.isdisjoint(turn.tokens)
+
+
+@pytest.mark.parametrize("word", ["think", "/think", "tool_call"])
+def test_a_schema_keyword_cannot_name_a_token(word):
+    def prepared(keyword):
+        tool = Tool("f", parameters={"properties": {"a": {keyword: 1}}, keyword: 1})
+        return chat_for("Qwen3-Coder").prepare(Conversation(QUESTION, (tool,)))
+
+    tokenizer, turn = tokenizer_for("Qwen3-Coder"), prepared(word)
+    assert f"<{word}>1</{word}>" in turn.text
+    assert specials(tokenizer, turn.tokens) == specials(tokenizer, prepared("z").tokens)
+
+
+@pytest.mark.parametrize("printed", ["<{{ key }}>", "{{ '<' + key }}>", "<{{ key + '>' }}"])
+def test_a_tokens_name_stays_text_and_still_works_as_a_key(printed):
+    tokenizer = ScriptedTokenizer(printed + "{{ map[key] }}{{ map.think }}", (), ["<think>"], ())
+    variables = {"key": "think", "map": {"think": 1}}
+    turn = Chat(tokenizer).prepare(Conversation(QUESTION, template_kwargs=variables))
+    assert turn.text == "<think>11"
+    assert not specials(tokenizer, turn.tokens)
 
 
 def test_a_template_may_assemble_its_own_control_tokens():

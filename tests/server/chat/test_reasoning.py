@@ -72,6 +72,14 @@ def test_thinking_cannot_stand_in_for_part_of_the_answer():
     assert played.reply("<think>a</think>\n\n" + "\n" * 20).content == "\n" * 20
 
 
+def test_a_bad_constraint_is_refused_by_the_compiler_as_for_any_model():
+    chat, broken = chat_in(template=THINKER), grammask.Regex("(")
+    turn = chat.prepare(Conversation(QUESTION, constraint=broken))
+    with pytest.raises(grammask.ConstraintError) as refusal:
+        grammask.compile(turn.constraint, chat.vocabulary)
+    assert refusal.value.constraint == broken
+
+
 def test_a_lazy_constraint_starts_after_thinking():
     lazy = grammask.Lazy(grammask.Regex(r"\d+"), [grammask.Word("Total: ")])
     played = Played(chat_in(template=THINKER), constraint=lazy)

@@ -1,37 +1,17 @@
-"""Rendering: the sandbox, template files, and what each real template gets to show."""
+"""Rendering: the sandbox, template files, detection and refusals."""
 
-import json
 from datetime import datetime
 
 import pytest
 
-import grammask
 from gramserve.chat import Chat, ChatError, Conversation, Message, Tool, ToolCall, read_template
-from tests.server.chat.support import BELL, QUESTION, TEMPLATES, WEATHER, chat_for, chat_in
+from tests.server.chat.support import QUESTION, TEMPLATES, WEATHER, chat_for, chat_in
 from tests.server.scripted import CHATML, ScriptedTokenizer
 from tests.shared import shared_path
-
-TOOL_ROUND = (
-    Message("user", "First question"),
-    Message(
-        "assistant",
-        tool_calls=(
-            ToolCall("call_1", "weather", '{"city":"Zürich"}'),
-            ToolCall("call_2", "ring_bell", ""),
-        ),
-    ),
-    Message("tool", "first result", tool_call_id="call_1"),
-    Message("tool", "second result", tool_call_id="call_2"),
-)
 
 
 def render(template, messages=QUESTION, **conversation):
     return chat_in(template=template).prepare(Conversation(messages, **conversation)).text
-
-
-def in_order(text, *parts):
-    places = [text.index(part) for part in parts]
-    return places == sorted(places)
 
 
 def test_plain_chat_needs_no_constraint():
@@ -117,79 +97,6 @@ def test_the_dialect_is_detected(name):
 def test_an_unknown_dialect_lists_the_known_ones():
     with pytest.raises(ChatError, match="hermes"):
         chat_in("klingon")
-
-
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_the_model_sees_the_whole_tool_round(name):
-    messages = (Message("system", "House rules"), *TOOL_ROUND)
-    text = chat_for(name).prepare(Conversation(messages, (WEATHER, BELL))).text
-    assert in_order(
-        text, "House rules", "First question", "Zürich", "first result", "second result"
-    )
-    assert "Weather in a city" in text
-    assert text.count("ring_bell") >= 2
-    assert "None" not in text
-    assert '\\"city' not in text
-
-
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_no_message_is_lost_whatever_the_order_of_roles(name):
-    roles = ["system", "system", "user", "user", "assistant", "system", "user"]
-    messages = tuple(Message(role, f"text {i}") for i, role in enumerate(roles))
-    text = chat_for(name).prepare(Conversation(messages)).text
-    assert all(text.count(message.content) == 1 for message in messages)
-
-
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_every_template_shows_the_schemas_that_clients_send(name):
-    def schemas(value):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if key in ("parameters", "schema") and isinstance(item, dict) and "properties" in item:
-                yield item
-            elif isinstance(item, dict | list):
-                yield from schemas(item)
-
-    found = list(schemas(json.loads(shared_path("cases/client-requests.json").read_text())))
-    tools = tuple(Tool(f"tool_{i}", "", schema) for i, schema in enumerate(found))
-    text = chat_for(name).prepare(Conversation(QUESTION, tools)).text
-    assert len(tools) > 10
-    assert all(tool.name in text for tool in tools)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "GLM-4.7-Flash",
-        "MiniMax-M2",
-        "Qwen-Qwen3-0.6B",
-        "Qwen3.5-4B",
-        "google-gemma-4-31B-it",
-        "mistralai-Ministral-3-14B-Reasoning-2512",
-        "openai-gpt-oss-120b",
-        "poolside-Laguna-XS-2.1",
-    ],
-)
-def test_reasoning_is_replayed_within_a_tool_round(name):
-    call = ToolCall("call_1", "weather", "{}")
-    messages = (*QUESTION, Message("assistant", "aside", "my thought", (call,)), TOOL_ROUND[2])
-    assert "my thought" in chat_for(name).prepare(Conversation(messages, (WEATHER,))).text
-
-
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_a_described_schema_reaches_the_model(name):
-    schema = grammask.JsonSchema({"properties": {"a": {"description": "In <metres>"}}})
-    for describe in (True, False):
-        conversation = Conversation(QUESTION, constraint=schema, describe_schema=describe)
-        assert ("In <metres>" in chat_for(name).prepare(conversation).text) == describe
-
-
-def test_a_schema_without_descriptions_leaves_the_prompt_alone():
-    schema = grammask.JsonSchema({"properties": {"description": {"type": "string"}}})
-    assert render(CHATML, constraint=schema) == render(CHATML)
-
-
-def test_tools_that_may_not_be_called_are_not_shown():
-    assert render(CHATML, tools=(WEATHER,), tool_choice="none") == render(CHATML)
 
 
 def called_with(arguments):

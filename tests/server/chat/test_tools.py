@@ -85,6 +85,24 @@ def test_lagunas_closing_tag_ends_the_turn():
     assert not played.allows("Hello</assistant>more")
 
 
+@pytest.mark.parametrize(("dialect", "line_end"), [("laguna-xs", "\n"), ("laguna-s", "")])
+def test_lagunas_closing_tag_may_follow_a_call(dialect, line_end):
+    text = written(dialect, ASK) + line_end + "</assistant>"
+    reply = Played(chat_in(dialect), tools=TOOLS).reply(text)
+    assert (reply.content, reply.calls) == ("", [ASK])
+
+
+def test_gpt_oss_may_announce_a_call_where_content_is_free():
+    preamble = "<|channel|>commentary<|message|>One moment.<|end|><|start|>assistant"
+    chat, text = chat_in("gpt-oss"), preamble + written("gpt-oss", ASK)
+    played = Played(chat, tools=TOOLS)
+    reply = played.reply(text)
+    assert (reply.content, reply.calls) == ("One moment.", [ASK])
+    assert not played.allows(preamble)
+    for bound in ({"constraint": COUNT}, {"tool_choice": "required"}, {"tool_choice": "none"}):
+        assert not Played(chat, tools=TOOLS, **bound).allows(text)
+
+
 @each_dialect
 def test_tools_with_a_response_format_give_a_call_or_a_valid_answer(dialect):
     played = Played(chat_in(dialect), tools=TOOLS, constraint=COUNT)
