@@ -1,7 +1,7 @@
 """Continuous batching on one thread: requests in, events out.
 
 Reading order: `loop`, then `scheduler`, `slots` and `batch` for who runs, then `running`,
-`reply` and `text` for what a reply becomes.
+`reply` and `text` for what a reply becomes, then `drafts` for the guesses.
 """
 
 from gramserve.engine.engine import Engine, Health
@@ -18,6 +18,7 @@ from gramserve.engine.events import (
 from gramserve.engine.request import Refused, Request, Thinking
 from gramserve.engine.stats import Stats
 from gramserve.engine.stream import Stream
+from gramserve.engine.validation import check_length
 
 __all__ = [
     "Candidate",
@@ -35,4 +36,5 @@ __all__ = [
     "Timings",
     "Token",
     "Usage",
+    "check_length",
 ]

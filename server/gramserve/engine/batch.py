@@ -1,7 +1,6 @@
 """Chooses the tokens for one call to the model."""
 
 from gramserve.backend.protocol import Context, Span
-from gramserve.engine.drafts import break_even
 from gramserve.engine.running import Running
 
 Batch = dict[Running, Span]
@@ -30,11 +29,10 @@ class BatchPlanner:
                 batch[run] = run.span(count)
                 budget -= count
 
-        min_chance = break_even(len(batch))
         for run, span in batch.items():
             if span.outputs:
                 with run.sequence.isolated():
-                    ahead = run.lookahead(budget, min_chance)
+                    ahead = run.lookahead(budget, len(batch))
                     tokens = [*span.tokens, *ahead]
                     batch[run] = span._replace(tokens=tokens, outputs=1 + len(ahead))
                     budget -= len(ahead)

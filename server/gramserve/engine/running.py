@@ -44,14 +44,14 @@ class Running:
         tokens = self.reply.tokens[position : position + count]
         return Span(self.slot.number, position, tokens, outputs=int(count == self.pending))
 
-    def lookahead(self, limit: int, min_chance: float) -> list[int]:
+    def lookahead(self, limit: int, sequences: int) -> list[int]:
         """Tokens worth evaluating after the pending ones: forced ones, or else a draft."""
         reply = self.reply
         limit = min(limit, reply.room - 1)
         if reply.forced:
             return list(islice(reply.forced, min(limit, MAX_DRAFT)))
-        if self._drafter:
-            return self._drafter.draft(reply.tokens, reply.matcher, limit, min_chance)
+        if self._drafter and reply.counts:  # a guess would delay the first token
+            return self._drafter.draft(reply.tokens, reply.matcher, limit, sequences)
         return []
 
     def settle(self, end_row: int, slots: SlotPool, stats: Stats) -> None:

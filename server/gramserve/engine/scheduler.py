@@ -9,8 +9,9 @@ import time
 from collections import deque
 
 from gramserve.backend import Backend
-from gramserve.engine.drafts import Drafter, HitRates
+from gramserve.engine.drafts import Drafter
 from gramserve.engine.events import Failure
+from gramserve.engine.experience import Experience
 from gramserve.engine.reply import Reply
 from gramserve.engine.running import Running
 from gramserve.engine.sequence import Sequence
@@ -31,7 +32,7 @@ class Scheduler:
         self._backend = backend
         self._context = backend.context
         self._stats = stats
-        self._hit_rates = HitRates()
+        self._experience = Experience()
         self._crowded = False  # nothing more starts until something leaves
 
     def admit(self) -> None:
@@ -94,8 +95,8 @@ class Scheduler:
             sequence.started_at = time.perf_counter()
             sequence.cached_tokens = min(len(slot.tokens), len(sequence.request.prompt))
             self._stats.cached_tokens += sequence.cached_tokens
-        pieces = sequence.request.vocabulary.pieces
-        drafter = Drafter(pieces, self._hit_rates) if self._context.rewinds else None
+        vocabulary = sequence.request.vocabulary
+        drafter = Drafter(vocabulary, self._experience) if self._context.rewinds else None
         self.running.append(Running(sequence, reply, slot, drafter))
         self.waiting.remove(sequence)
 

@@ -3,9 +3,10 @@ import math
 import random
 from collections import Counter
 
-from grammask import Regex
+from grammask import Matcher, Regex, TooComplex, Vocabulary
 from gramserve.backend import Sampling
 from gramserve.engine import drafts
+from gramserve.engine.copies import CopyFinder
 from tests.server.engine.harness import read
 
 NOTE = "Send 4815162342 crates to Zyxwv Qjklm by Friday"
@@ -59,3 +60,51 @@ def test_drafts_leave_the_distribution_unchanged(start, monkeypatch):
         expected = seen.total() * math.prod(after[a][b] / (1 - after[a]["z"]) for a, b in steps)
         chi_squared += (seen["".join(letters)] - expected) ** 2 / expected
     assert chi_squared < 37.7  # 15 degrees of freedom, p = 0.001
+
+
+def test_the_first_token_waits_for_no_guess(start):
+    rig = start(NOTE)
+    result = rig.run(prompt=f"Repeat: {NOTE}. Repeat: ")
+    assert len(rig.model.batches[0][0].tokens) == result.usage.prompt_tokens
+    assert result.usage.drafted_tokens
+
+
+def test_habitual_punctuation_is_drafted_with_what_it_forces(start):
+    rig = start("")
+    steps = []
+    for digit in "0123456789":
+        rig.model.script = f"#;qz{digit}"
+        before = len(rig.model.batches)
+        assert rig.run(Regex(r"#(;qz|!jx)\d")).text == rig.model.script
+        steps.append(len(rig.model.batches) - before)
+    assert (steps[0], steps[-1]) == (2, 1)
+
+
+def test_a_guess_that_is_too_complex_does_not_fail_the_reply(start, monkeypatch):
+    def advance(matcher, token):
+        if token == rig.ids[b"Z"]:
+            raise TooComplex("over budget")
+        return real_advance(matcher, token)
+
+    real_advance = Matcher.advance
+    monkeypatch.setattr(Matcher, "advance", advance)
+    rig = start("Send 4815162342 crates to us")
+    result = rig.run(Regex(r"[\w ]+"), prompt=f"Repeat: {NOTE}.")
+    assert result.outcome == (rig.model.script, "stop")
+
+
+def test_words_are_not_remembered_across_requests(start):
+    rig = start("#qzjxw")
+    for _ in range(10):
+        assert rig.run(Regex("#[a-z]{5}")).usage.drafted_tokens == 0
+
+
+def test_a_copy_survives_quotes_capitals_and_another_tokenization():
+    pieces = [b" in", b" lisbon", b" now", b' "', b"Lis", b"bon"]
+    finder = CopyFinder(Vocabulary(pieces, eos_ids=[], encode=lambda data: [pieces.index(data)]))
+    finder.extend([0, 1, 2, 3, 4])
+    assert finder.find() == (5, len(" lis"))
+    finder.extend([5])
+    assert finder.find() == (2, len(" lisbon"))
+    finder.truncate(3)
+    assert finder.find() is None

@@ -1,0 +1,63 @@
+"""Finds a text's last bytes earlier in it, and says which token would go on copying from there.
+
+Bytes are matched, not tokens, because a value copied into quotes loses its leading space, and
+with it its tokenization.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import grammask
+
+MAX_MATCH = 32  # bytes; a longer match says no more
+SEARCH_WINDOW = 32_768  # bytes; bounds the work for each token
+# So that `"Senior` matches ` senior` in running text.
+_FOLDED = bytes.maketrans(b'"', b" ").lower()
+
+
+class Copy(NamedTuple):
+    token: int
+    matched: int  # bytes
+
+
+class CopyFinder:
+    def __init__(self, vocabulary: grammask.Vocabulary) -> None:
+        self.tokens: list[int] = []
+        self._pieces = vocabulary.pieces
+        self._encode = vocabulary.encode
+        self._text = bytearray()
+        self._starts = [0]  # of each token in `_text`, and of the one to come
+
+    def extend(self, tokens: Iterable[int]) -> None:
+        for token in tokens:
+            self.tokens.append(token)
+            self._text += self._pieces[token].translate(_FOLDED)
+            self._starts.append(len(self._text))
+
+    def truncate(self, length: int) -> None:
+        del self.tokens[length:], self._text[self._starts[length] :], self._starts[length + 1 :]
+
+    def find(self) -> Copy | None:
+        end, matched = self._latest_longest_match()
+        if not matched:
+            return None
+        index = bisect_right(self._starts, end) - 1
+        token, offset = self.tokens[index], end - self._starts[index]
+        if not offset:
+            return Copy(token, matched)
+        rest = self._encode(self._pieces[token][offset:]) if self._encode else None
+        return Copy(rest[0], matched) if rest else None
+
+    def _latest_longest_match(self) -> tuple[int, int]:
+        """Its end and its length."""
+        text = self._text
+        floor = max(0, len(text) - SEARCH_WINDOW)
+        end, matched = len(text) - 1, 0
+        for length in range(1, min(MAX_MATCH, len(text)) + 1):
+            # A longer match cannot end later than a shorter one, so the text is scanned once.
+            start = text.rfind(text[-length:], floor, end)
+            if start < 0:
+                break
+            end, matched = start + length, length
+        return end, matched
