@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-clients lint bench-masks bench-tools
+.PHONY: run test test-clients lint bench bench-masks bench-tools
 
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.installed-bench
+	$(BIN)/python -m benchmarks.serving $(PEER:%=--peer %) $(ARGS)
 
 bench-masks: .venv/.installed-bench
 	$(BIN)/python -m benchmarks.masks $(ARGS)
