@@ -19,7 +19,11 @@ export async function loadedModel(key) {
 
 /** The chunks of a streamed reply. One that breaks off throws, so it never passes for whole. */
 export async function* chunksOf(request, key, signal) {
-  const response = await call("chat/completions", key, { method: "POST", body: toJson(request), signal });
+  const response = await call("chat/completions", key, {
+    method: "POST",
+    body: toJson(request),
+    signal,
+  });
   for await (const line of linesOf(response)) {
     if (line === "data: [DONE]") return;
     if (!line.startsWith("data: ")) continue;
@@ -33,7 +37,8 @@ export async function* chunksOf(request, key, signal) {
 async function call(path, key, options) {
   const headers = { "Content-Type": "application/json" };
   // A header holds bytes, and the server compares them with its key in UTF-8.
-  if (key) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
+  if (key)
+    headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
   const response = await fetch(`${BASE_URL}/${path}`, { ...options, headers }).catch((cause) => {
     throw new Error("The server cannot be reached.", { cause });
   });

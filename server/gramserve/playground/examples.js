@@ -17,9 +17,9 @@ export const EXAMPLES = {
   "properties": {
     "customer": {"type": "string", "maxLength": 40},
     "product": {"type": "string", "maxLength": 40},
-    "quantity": {"type": "integer", "minimum": 1, "maximum": 99},
+    "quantity": {"type": "integer", "minimum": 1},
     "city": {"type": "string", "maxLength": 40},
-    "priority": {"enum": ["low", "normal", "urgent"]}
+    "priority": {"enum": ["low", "normal", "high"]}
   },
   "required": ["customer", "product", "quantity", "city", "priority"]
 }`,
@@ -40,7 +40,7 @@ value  ::= [0-9]{1,3} | "'" [A-Za-z ]{1,20} "'"`,
     language: "regex",
     prompt: "In one sentence, say when the first person walked on the Moon.",
     triggerKind: "pattern",
-    trigger: String.raw`Moon.*\b(?:on|in)\s`,
+    trigger: "Moon.* (?:on|in) ",
     triggerStart: "after",
     source: String.raw`\d{4}-\d{2}-\d{2}\.`,
   },

@@ -32,7 +32,12 @@ export function setUpForm() {
 /** Every control's value, by the control's id. `language` names the constraint's request field. */
 export function readDraft() {
   const values = [...TAB_CONTROLS, ...SHARED_CONTROLS].map((id) => [id, byId(id).value]);
-  return { ...Object.fromEntries(values), tab, language: language(), scoreForced: byId("scoreForced").checked };
+  return {
+    ...Object.fromEntries(values),
+    tab,
+    language: language(),
+    scoreForced: byId("scoreForced").checked,
+  };
 }
 
 function fill(draft) {

@@ -9,7 +9,9 @@ let current = -1;
 export function setUpInspector() {
   byId("tokens").addEventListener("keydown", (event) => {
     const last = entries.length - 1;
-    const wanted = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: last }[event.key];
+    const wanted = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: last }[
+      event.key
+    ];
     if (wanted === undefined || event.altKey || event.metaKey || last < 0) return;
     event.preventDefault();
     inspect(Math.max(0, Math.min(wanted, last)));
@@ -38,7 +40,8 @@ function inspect(index) {
   const code = (candidate) => element("code", "", spelling(candidate));
   const parts = [code(token), ` is token ${token.id}, ${token.kind}`];
   parts.push(token.logprob === null ? " without asking the model." : `, at ${percent(token)}.`);
-  if (token.wanted) parts.push(" The model wanted ", code(token.wanted), ` at ${percent(token.wanted)}.`);
+  if (token.wanted)
+    parts.push(" The model wanted ", code(token.wanted), ` at ${percent(token.wanted)}.`);
   if (token.trigger) parts.push(" The trigger fired in it.");
   byId("inspector").replaceChildren(...parts);
 }

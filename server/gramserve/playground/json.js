@@ -26,7 +26,7 @@ export class BadJson extends Error {
 /** `spans` maps each JSON Pointer to [start, end] in the text. A member's span has its key. */
 export function readJson(text) {
   const spans = new Map();
-  let at = 0;
+  let at = text.startsWith("\ufeff") ? 1 : 0;
 
   function match(pattern) {
     pattern.lastIndex = at;
@@ -80,7 +80,9 @@ export function readJson(text) {
     }
     if (take("[")) {
       const items = [];
-      eachUntil("]", (start) => items.push(located(`${pointer}/${items.length}`, start, depth + 1)));
+      eachUntil("]", (start) =>
+        items.push(located(`${pointer}/${items.length}`, start, depth + 1)),
+      );
       return items;
     }
     if (take('"')) return restOfString();

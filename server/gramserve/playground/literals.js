@@ -25,7 +25,13 @@ function write(value, style, margin) {
 
   const inner = margin + style.indent;
   if (Array.isArray(value)) {
-    return bracketed("[", value.map((item) => write(item, style, inner)), "]", margin, inner);
+    return bracketed(
+      "[",
+      value.map((item) => write(item, style, inner)),
+      "]",
+      margin,
+      inner,
+    );
   }
   const members = value instanceof Map ? [...value] : Object.entries(value);
   const parts = members.map(([key, member]) => `${quoted(key)}: ${write(member, style, inner)}`);

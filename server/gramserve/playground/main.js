@@ -21,6 +21,7 @@ async function run() {
   clearNotes();
   byId("code-panel").hidden = true;
   byId("stop").disabled = false;
+  showModel(); // the key may be new, or the server restarted with another model
   try {
     const request = traced(requestOf(draft, modelName), draft);
     for await (const chunk of chunksOf(request, draft.key, controller.signal)) {

@@ -7,7 +7,8 @@ const CONTEXT = 60; // characters of the line to show on each side of a span, an
 
 export function clearNotes(within = document) {
   for (const note of within.querySelectorAll(".note")) note.remove();
-  for (const control of within.querySelectorAll("[aria-invalid]")) control.removeAttribute("aria-invalid");
+  for (const control of within.querySelectorAll("[aria-invalid]"))
+    control.removeAttribute("aria-invalid");
 }
 
 /** `draft` is what was sent. The cursor goes to the fault, unless that text has since changed. */
@@ -27,7 +28,7 @@ export function showWarning(warning, draft) {
 
 function show(tone, title, problem, place, draft) {
   const heading = element("b", "", title);
-  const note = element("div", `note ${tone}`, element("p", "", heading, ": ", problem.message));
+  const note = element("div", `note ${tone}`, heading, element("p", "", problem.message));
   note.setAttribute("role", "alert");
   if (place?.span) {
     const { line, column, excerpt } = excerptOf(draft[place.id], place.span);

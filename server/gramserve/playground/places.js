@@ -13,7 +13,8 @@ const CONTROLS = {
 
 /** Gives {id, span}, where `span` is [start, end] or absent; or nothing, if no control is at fault. */
 export function placeOf(problem, draft) {
-  if (problem instanceof BadJson) return { id: "source", span: characterAt(draft.source, problem.index) };
+  if (problem instanceof BadJson)
+    return { id: "source", span: characterAt(draft.source, problem.index) };
   if (problem.code === "invalid_api_key") return { id: "key" };
 
   // `param` is a path such as tools[1].function.parameters.
@@ -21,9 +22,12 @@ export function placeOf(problem, draft) {
   const id = field === draft.language ? "source" : CONTROLS[field];
   if (!id) return undefined;
   const { location } = problem;
-  if (id === "source" && isJson(field)) return { id, span: jsonSpan(draft.source, steps, location) };
+  if (id === "source" && isJson(field))
+    return { id, span: jsonSpan(draft.source, steps, location) };
   if (typeof location !== "number") return { id };
-  return { id, span: characterAt(draft[id], indexOfByte(draft[id], location)) };
+  const text = draft[id];
+  const skipped = field === "grammar" && text.startsWith("\ufeff") ? 1 : 0; // as the server does
+  return { id, span: characterAt(text, skipped + indexOfByte(text.slice(skipped), location)) };
 }
 
 function jsonSpan(text, steps, location) {

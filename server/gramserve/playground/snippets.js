@@ -4,7 +4,14 @@ import { Numeral } from "./json.js";
 import { quoted, toJson, toPython } from "./literals.js";
 
 const KEY_VARIABLE = "GRAMSERVE_API_KEY";
-const SDK_ARGUMENTS = new Set(["model", "messages", "tools", "tool_choice", "temperature", "max_tokens"]);
+const SDK_ARGUMENTS = new Set([
+  "model",
+  "messages",
+  "tools",
+  "tool_choice",
+  "temperature",
+  "max_tokens",
+]);
 
 /** The shell expands nothing in a quoted here-document, and no line of JSON can read `JSON`. */
 export function asCurl(request, baseUrl, needsKey) {
@@ -44,7 +51,9 @@ function withExactSchemas(request) {
   const inTools = (value) => {
     if (Array.isArray(value)) return value.map(inTools);
     if (!(value instanceof Map)) return value;
-    return new Map([...value].map(([key, each]) => [key, key === "parameters" ? exact(each) : inTools(each)]));
+    return new Map(
+      [...value].map(([key, each]) => [key, key === "parameters" ? exact(each) : inTools(each)]),
+    );
   };
   const copy = { ...request };
   if (copy.json_schema) copy.json_schema = exact(copy.json_schema);

@@ -34,7 +34,8 @@ export class TokenView {
   #draw(token) {
     const text = this.#decoder.decode(Uint8Array.from(token.bytes), { stream: true });
     const node = element("span", `token ${token.kind}`, text);
-    node.classList.toggle("break", text.startsWith("\n"));
+    node.classList.toggle("multiline", text.includes("\n"));
+    node.classList.toggle("newline", text.startsWith("\n"));
     return inspectable(node, token);
   }
 
@@ -52,7 +53,8 @@ export class TokenView {
   }
 
   #showCounts() {
-    for (const [kind, count] of Object.entries(this.#counts)) byId(`${kind}-count`).textContent = count;
+    for (const [kind, count] of Object.entries(this.#counts))
+      byId(`${kind}-count`).textContent = count;
   }
 }
 

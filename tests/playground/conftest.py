@@ -1,0 +1,67 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.playground.driver import Driver
+from tests.server.api.conftest import SteadyModel, cleaned, start
+
+
+# By module, because Playwright keeps an event loop running in this thread while it is open.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("the playground's tests need chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
+        )
+
+
+@pytest.fixture(scope="module")
+def context(browser):
+    return browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+
+
+@pytest.fixture
+def visit(context):
+    """Opens the page at a URL. An uncaught error or a breach of the policy fails the test."""
+    page, faults = context.new_page(), []
+
+    def note(line):
+        if line.type == "error" and not line.text.startswith("Failed to load resource"):
+            faults.append(line.text)
+
+    page.on("console", note)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.set_default_timeout(15_000)
+    yield lambda url: Driver(page, url)
+    page.close()
+    assert not faults
+
+
+@pytest.fixture(scope="session")
+def scripted_server():
+    server = start(SteadyModel())
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def server(scripted_server):
+    yield from cleaned(scripted_server)
+
+
+@pytest.fixture
+def locked_server():
+    key = "open $(sesame)"
+    server = start(SteadyModel("yes"), api_key=key)
+    server.key = key
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def playground(visit, server):
+    return visit(server.url)

@@ -1,0 +1,57 @@
+"""The playground, as a person at the page uses it."""
+
+from playwright.sync_api import expect
+
+AWKWARD = (
+    'it\'s "q" \'\'\'""" \\ \\n \\N{x} $(touch ran) `touch ran` $HOME !! é中😀\u2028\x7f\t\n'
+    "JSON\n</script><img src=x onerror=alert(1)><b>&amp;</b>\\"
+)
+
+
+class Driver:
+    def __init__(self, page, url):
+        self.page = page
+        page.goto(url)
+
+    def set(self, tab=None, **controls):
+        """Pick a tab, then fill controls by their ids."""
+        if tab:
+            self.page.check(f"input[value={tab}][name=tab]", force=True)
+        for name, value in controls.items():
+            control = self.page.locator(f"#{name}")
+            if control.evaluate("control => control.matches('select')"):
+                control.select_option(value)
+            else:
+                control.fill(value)
+
+    def run(self, tab=None, **controls):
+        """Run to the end, and return the reply's text."""
+        self.set(tab, **controls)
+        self.page.keyboard.press("Control+Enter")
+        return self.reply()
+
+    def reply(self):
+        self.page.locator("#stop:disabled").wait_for(timeout=120_000)
+        return self.text("#tokens")
+
+    def copy(self, language):
+        self.page.get_by_role("button", name=f"Copy as {language}").click()
+        expect(self.page.locator("#copied")).to_be_visible()
+        assert self.text("#copied") == "Copied"
+        return self.page.evaluate("navigator.clipboard.readText()")
+
+    def text(self, selector):
+        return self.page.locator(selector).text_content()
+
+    def texts(self, selector):
+        return self.page.locator(selector).all_text_contents()
+
+    def selection(self):
+        """The focused control's id, and its text before and inside the selection."""
+        return tuple(
+            self.page.evaluate("""() => {
+                const {id, value, selectionStart, selectionEnd} = document.activeElement;
+                const selected = value.slice(selectionStart, selectionEnd);
+                return [id, value.slice(0, selectionStart), selected];
+            }""")
+        )

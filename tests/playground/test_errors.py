@@ -1,0 +1,69 @@
+"""A refusal is shown at the place that caused it."""
+
+import json
+
+from playwright.sync_api import expect
+
+REMOTE = '"$ref": "other.json"'
+TOOL = '{"type": "function", "function": {"name": "%s", "strict": %s, "parameters": %s}}'
+UNENFORCEABLE = f'{{"type": "object", "properties": {{"a/b~": {{{REMOTE}}}}}}}'
+
+
+def assert_placed(playground, marked, control="source", **settings):
+    """`marked` is the control's text, with the place to be shown between « and »."""
+    before, fault, after = marked.replace("»", "«").split("«")
+    playground.run(**settings, **{control: before + fault + after})
+    assert playground.selection() == (control, before, fault)
+    assert playground.text(f"#{control}[aria-invalid] + .error mark") == fault.split("\n")[0]
+    line, column = before.count("\n") + 1, len(before.split("\n")[-1]) + 1
+    assert playground.text(".error b") == f"Error at line {line}, column {column}"
+
+
+def test_byte_offsets(playground):
+    assert_placed(playground, r"é中😀(a)«\»1", tab="regex")
+    assert_placed(playground, 'root ::= "é😀" more\nmore ::= "中" «a»bsent', tab="grammar")
+    assert_placed(playground, "\ufeffroot ::= «a»bsent")
+    assert_placed(playground, r"😀(a)«\»1", tab="triggers", control="trigger")
+    assert_placed(playground, r"é(a)«\»1", trigger="go")
+
+
+def test_json_pointers(playground):
+    schema = UNENFORCEABLE.replace(REMOTE, f"\n  «{REMOTE}»")
+    assert_placed(playground, schema)
+    assert_placed(playground, f'{{"name": "envelope", "schema": {schema}}}')
+    assert_placed(playground, f'{{"title": "😀", "anyOf": [{{"type": "null"}}, {{«{REMOTE}»}}]}}')
+    tools = [TOOL % ("f", "true", "{}"), TOOL % ("g", "true", schema)]
+    assert_placed(playground, f"[{', '.join(tools)}]", tab="tools")
+
+
+def test_fields_of_a_tool(playground):
+    assert_placed(playground, '[{"function": {«"name": 7»}}]', tab="tools")
+    assert_placed(playground, '[{«"function": {\n"description": "no name"}»}]')
+
+
+def test_json_that_does_not_parse(playground, server):
+    for marked in [
+        '{"type": "object",\n«}»',
+        '{"pattern": "«\\»d+"}',
+        "{«'»type': 'object'}",
+        '{"strict": «T»rue}',
+        '{"enum": [1, 2«»',
+        "\ufeff{} «{»}",
+        "«»",
+    ]:
+        assert_placed(playground, marked)
+    assert not server.model.prompts
+
+
+def test_null_is_refused_rather_than_read_as_no_constraint(playground):
+    for tab in ("schema", "tools"):
+        assert playground.run(tab, source="null") == ""
+        expect(playground.page.locator("#source + .error")).to_be_visible()
+
+
+def test_a_relaxed_keyword_is_a_warning_at_its_place(playground, server):
+    call = {"name": "f", "arguments": {"a/b~": "<b>"}}
+    server.model.script = f"<tool_call>[{json.dumps(call)}]</tool_call>"
+    playground.run("tools", source=f"[{TOOL % ('f', 'false', UNENFORCEABLE)}]")
+    assert playground.text("#source + .warning mark") == REMOTE
+    assert playground.texts("#calls li") == ['f{"a/b~": "<b>"}']

@@ -1,0 +1,138 @@
+"""The page in a browser, on the scripted backend."""
+
+import json
+import re
+
+from playwright.sync_api import expect
+
+from tests.playground.driver import AWKWARD
+from tests.server.live import wait_for
+from tests.server.scripted import END
+
+KINDS = ("free", "sampled", "forced", "drafted")
+ANYTHING = r"[\s\S]*"
+
+
+def test_each_token_is_drawn_as_the_api_traces_it(playground, server):
+    prompt = "Say: one two three red green blue one two"
+    server.model.script = "Hello: the answer is one two three red green blue one two"
+    regex = " the answer is [a-z ]+"
+    with playground.page.expect_response("**/chat/completions") as sent:
+        playground.run("triggers", prompt=prompt, triggerKind="word", trigger=":", source=regex)
+
+    chunks = map(json.loads, re.findall("^data: ({.*)", sent.value.text(), re.MULTILINE))
+    trace = [token for chunk in chunks for token in chunk["choices"][0].get("trace", ())]
+    assert playground.texts("#tokens .token") == [token["token"] for token in trace]
+    underlines = set()
+    for kind in KINDS:
+        expected = [token["token"] for token in trace if token["kind"] == kind]
+        assert playground.texts(f"#tokens .{kind}") == expected
+        assert playground.text(f"#{kind}-count") == str(len(expected))
+        token = playground.page.locator(f"#tokens .{kind}").first
+        underlines.add(token.evaluate("token => getComputedStyle(token).borderBottomStyle"))
+    assert len(underlines) == len(KINDS)
+    assert playground.texts(".token:has(+ .trigger)") == [":"]
+    assert playground.text("#status").startswith(f"Finished · {len(trace)} tokens")
+
+
+def test_an_overruled_token_shows_what_the_model_wanted(playground, server):
+    first = {"Hello": 0.7, "yes": 0.2, "no": 0.1}
+    server.model.script = lambda prompt, reply: {END: 0.9, " there": 0.1} if reply else first
+    assert playground.run("regex", source="(yes|no) there") == "yes there"
+    assert playground.texts("#overruled td") == ["1", '"Hello"', "70.0%", '"yes"', "20.0%"]
+    playground.page.hover(".overruled + .token")
+    assert playground.text("#inspector").endswith('at 20.0%. The model wanted "Hello" at 70.0%.')
+
+    playground.page.get_by_label("Ask the model about forced tokens").check()
+    playground.run()
+    assert playground.texts("#overruled td")[5:] == ["2", f'"{END}"', "90.0%", '" there"', "10.0%"]
+
+
+def test_the_keyboard_is_enough(playground, server):
+    server.model.script = "one two three"
+    keyboard = playground.page.keyboard
+    for key in ["Tab", "Tab", "ArrowLeft", "Tab", "Tab", "Control+A"]:
+        keyboard.press(key)
+    keyboard.type("[a-z ]+")
+    keyboard.press("Control+Enter")
+    assert playground.reply() == "one two three"
+    for _ in range(9):  # past the settings and the buttons
+        keyboard.press("Tab")
+    for key, token in [("ArrowRight", "one"), ("End", " three"), ("ArrowLeft", " two")]:
+        keyboard.press(key)
+        assert playground.text("#inspector").startswith(f'"{token}" is token')
+
+
+def test_a_reply_streams_and_can_be_stopped_or_replaced(playground, server):
+    server.model.script, server.model.step_seconds = "one " * 2000, 0.02
+    playground.set("regex", source=ANYTHING, maxTokens="3000")
+    playground.page.click("#run")
+    expect(playground.page.locator("#tokens")).to_contain_text("one one")
+    playground.page.keyboard.press("Escape")
+    assert playground.reply().startswith("one one")
+    assert playground.text("#status") == "Stopped"
+    wait_for(server.is_idle, seconds=5)
+
+    playground.page.click("#run")
+    expect(playground.page.locator("#tokens")).to_contain_text("one one")
+    assert playground.run(source="blue") == "blue"
+    wait_for(server.is_idle, seconds=5)
+    assert playground.text("#tokens") == "blue"
+    assert playground.text("#status").startswith("Finished")
+
+
+def test_an_unfinished_reply_says_so(playground, server):
+    server.model.script = "one two three red"
+    assert playground.run("regex", source="[a-z ]+!", maxTokens="3") == "one two three"
+    assert playground.text("#status").startswith("Cut off")
+    assert playground.run(onLimit="close") == "one two!"
+    assert playground.text("#status").startswith("Closed")
+
+    server.model.before_sample = lambda prompt, token: 1 / 0
+    playground.run()
+    assert playground.text("#status") == "Failed"
+    assert playground.text("#tokens + .error p")
+
+
+def test_a_tab_keeps_its_edits_until_it_is_reset(playground):
+    example = playground.page.input_value("#source")
+    playground.set(source="true")
+    playground.set("grammar")
+    expect(playground.page.get_by_label("GBNF grammar")).not_to_have_value("true")
+    playground.set("schema")
+    assert playground.page.get_by_label("JSON Schema").input_value() == "true"
+    playground.page.click("#restore")
+    assert playground.page.input_value("#source") == example
+
+
+def test_text_stays_text(playground, server):
+    server.model.script = AWKWARD
+    assert playground.run("regex", prompt=AWKWARD, source=ANYTHING) == AWKWARD
+    assert AWKWARD in server.model.prompts[-1]
+    assert playground.page.locator("#tokens :not(span)").count() == 0
+
+    playground.run(source="<img src=x>(")
+    assert playground.text(".error pre") == "<img src=x>("
+    assert playground.page.locator("main img").count() == 0
+
+
+def test_a_schema_is_sent_as_typed(playground):
+    members = '"b": {"const": 9007199254740993}, "1": {"const": 0.1000000000000000000001}'
+    schema = f'{{"type": "object", "properties": {{{members}}}, "required": ["b", "1"]}}'
+    assert playground.run(source=schema) == '{"b": 9007199254740993, "1": 0.1000000000000000000001}'
+
+
+def test_the_key_field_opens_a_locked_server(visit, locked_server):
+    playground = visit(locked_server.url)
+    expect(playground.page.locator("#model")).to_have_text("This server needs its API key.")
+    playground.run("regex", source="yes|no")
+    assert playground.selection()[0] == "key"
+    assert "missing or wrong" in playground.text("#key + .error")
+    assert playground.run(key=locked_server.key) == "yes"
+    expect(playground.page.locator("#model")).to_contain_text("scripted")
+
+
+def test_under_an_unlisted_name_the_page_loads_and_says_what_to_do(visit, server):
+    playground = visit(f"http://other.localhost:{server.port}")  # Chromium keeps it on loopback
+    playground.run()
+    assert "--allow-origin" in playground.text(".error")
