@@ -10,6 +10,7 @@ import socket
 import uvicorn
 
 from gramserve.api import ServedModel
+from gramserve.connection import Connection
 from gramserve.settings import Settings
 from gramserve.startup import StartupError, build_app, load_model
 
@@ -64,6 +65,7 @@ class Server(uvicorn.Server):
     def __init__(self, model: ServedModel, settings: Settings) -> None:
         config = uvicorn.Config(
             build_app(model, settings),
+            http=Connection,
             log_config=None,
             access_log=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,

@@ -4,9 +4,9 @@ import asyncio
 import json
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from anyio import CancelScope, to_thread
+from anyio import CancelScope, move_on_after
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
@@ -15,8 +15,11 @@ from starlette.requests import ClientDisconnect
 
 from gramserve.api import limits
 from gramserve.api.errors import ApiError, field_path, invalid
-from gramserve.api.json_text import BadJson, parse_json
+from gramserve.api.exchange import Exchange
+from gramserve.api.json_text import BadJson, one_request, parse_json
 from gramserve.api.wire import validation_error
+
+Fields = TypeVar("Fields", bound=BaseModel)
 
 
 class JsonRoute(APIRoute):
@@ -30,7 +33,7 @@ class JsonRoute(APIRoute):
         async def handle_json(request: Request) -> Response:
             body = await _read(request)
             with _while_connected(request):
-                fields = await to_thread.run_sync(_validate, body, model)
+                fields = await Exchange.of(request).work(lambda: parse_body(body, model))
                 return await handle(_ParsedRequest(request, body, fields))
 
         return handle_json
@@ -65,10 +68,14 @@ class _ParsedRequest(Request):
 async def _read(request: Request) -> bytes:
     _check_size(int(request.headers.get("content-length", 0)))
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        _check_size(len(body))
-    return bytes(body)
+    with move_on_after(limits.BODY_SECONDS):
+        async for chunk in request.stream():
+            body += chunk
+            _check_size(len(body))
+            Exchange.of(request).received(len(chunk))
+        return bytes(body)
+    message = f"The request body did not arrive within {limits.BODY_SECONDS} seconds."
+    raise ApiError(message, code="request_timeout", status=408, headers={"Connection": "close"})
 
 
 def _check_size(size: int) -> None:
@@ -77,7 +84,8 @@ def _check_size(size: int) -> None:
         raise ApiError(message, code="request_too_large", status=413)
 
 
-def _validate(body: bytes, model: type[BaseModel]) -> BaseModel:
+@one_request()
+def parse_body(body: bytes, model: type[Fields]) -> Fields:
     try:
         fields = parse_json(body.decode(json.detect_encoding(body)))
     except UnicodeError as error:

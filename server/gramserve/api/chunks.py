@@ -26,7 +26,9 @@ async def whole(
     generation: Generation, prefix: str, kind: str, write: Callable[[Piece], Choice]
 ) -> Completion[Choice]:
     pieces, totals = await generation.collect()
-    reply = _envelope(generation, prefix, kind, [write(piece) for piece in pieces], first=True)
+    # With logprobs or a trace, this builds several objects for each token.
+    choices = await generation.exchange.work(lambda: [write(piece) for piece in pieces])
+    reply = _envelope(generation, prefix, kind, choices, first=True)
     reply["usage"], reply["timings"] = totals.usage, totals.timings
     return reply
 

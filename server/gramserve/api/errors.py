@@ -9,6 +9,8 @@ from typing_extensions import TypedDict
 _LONGEST_MESSAGE = 2000
 _LONGEST_PATH = 200
 
+RETRY = {"Retry-After": "1"}
+
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -67,6 +69,10 @@ def invalid(param: str, cause: str, code: str = "invalid_value") -> ApiError:
 
 def unsupported(param: str, cause: str) -> ApiError:
     return invalid(param, cause, "unsupported_parameter")
+
+
+def busy(message: str) -> ApiError:
+    return ApiError(message, code="queue_full", status=429, headers=RETRY)
 
 
 def internal() -> ApiError:

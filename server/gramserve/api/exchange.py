@@ -3,8 +3,10 @@
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import TypeVar
 from urllib.parse import quote
 
 from sse_starlette.sse import SendTimeoutError
@@ -14,17 +16,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gramserve.api.errors import ApiError, internal
 from gramserve.api.metrics import Metrics
+from gramserve.api.workers import Workers
 
 _log = logging.getLogger("gramserve.requests")
 
 _CLIENT_LEFT = 499  # nginx's status for it; never sent
 
+T = TypeVar("T")
+
 
 @dataclass
 class Exchange:
+    workers: Workers
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     arrival: float = field(default_factory=time.monotonic)
     cleanup: ExitStack = field(default_factory=ExitStack)
+    body_bytes: int = 0
     status: int | None = None
     error: str | None = None
     counts: dict[str, int] = field(default_factory=dict)  # for the log, which holds no text
@@ -33,6 +40,14 @@ class Exchange:
     def of(request: Request) -> "Exchange":
         exchange: Exchange = request.scope["gramserve.exchange"]
         return exchange
+
+    async def work(self, function: Callable[[], T]) -> T:
+        """Do CPU work off the event loop, where it would stall every stream."""
+        return await self.workers.run(function, self.body_bytes)
+
+    def received(self, count: int) -> None:
+        self.workers.hold(count, self.body_bytes + count)
+        self.body_bytes += count
 
     def seconds(self) -> float:
         return time.monotonic() - self.arrival
@@ -50,12 +65,13 @@ class ExchangeMiddleware:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
         self._metrics = metrics
+        self._workers = Workers()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        exchange = scope["gramserve.exchange"] = Exchange()
+        exchange = scope["gramserve.exchange"] = Exchange(self._workers)
         answered = False
 
         async def send_with_id(message: Message) -> None:
@@ -77,6 +93,7 @@ class ExchangeMiddleware:
             if exchange.status is None:
                 await error.response()(scope, receive, send_with_id)
         finally:
+            self._workers.release(exchange.body_bytes)
             if not answered:
                 exchange.status = _CLIENT_LEFT
             self._report(exchange, scope)

@@ -113,10 +113,11 @@ class GenerationFields(peers.PeerFields):
         renamed = {
             theirs: ours for theirs, ours in peers.RENAMED.items() if ours in cls.model_fields
         }
+        hints, idle = set(cls.hints), cls.idle
         for name, value in data.items():
-            if value is None or name in cls.hints or value in cls.idle.get(name, ()):
+            if value is None or name in hints or value in idle.get(name, ()):
                 continue
-            if name in cls.idle:
+            if name in idle:
                 raise unsupported(name, "this server cannot do what the field asks for")
             ours = renamed.get(name, name)
             if settled.setdefault(ours, value) != value:

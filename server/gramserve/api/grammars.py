@@ -7,6 +7,7 @@ from anyio import CapacityLimiter, to_thread
 from cachetools import LRUCache
 
 import grammask
+from gramserve.api.exchange import Exchange
 from gramserve.api.metrics import Metrics
 
 _MOST_GRAMMARS = 32
@@ -36,9 +37,9 @@ class Grammars:
         self._cache = LRUCache[_Key, _Entry](_MOST_SOURCE_BYTES, lambda entry: entry.weight)
 
     async def get(
-        self, constraint: grammask.Constraint, vocabulary: grammask.Vocabulary
+        self, constraint: grammask.Constraint, vocabulary: grammask.Vocabulary, exchange: Exchange
     ) -> grammask.CompiledGrammar:
-        key = await to_thread.run_sync(_key, constraint, vocabulary)
+        key = await exchange.work(lambda: _key(constraint, vocabulary))
         entry = self._cache.get(key)
         self._metrics.grammars.labels("hit" if entry else "miss").inc()
         if entry:

@@ -1,12 +1,16 @@
 """JSON from a client, read so that nothing after it has to be defensive.
 
 What `parse_json` returns is shallow enough to recurse over, holds only finite numbers and text
-that can be written as UTF-8, and remembers how each decimal was written.
+that can be written as UTF-8, and remembers each decimal that a float would round.
 """
 
 import json
 import math
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 from gramserve.api import limits
@@ -14,6 +18,8 @@ from gramserve.api import limits
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"JSON is nested more than {limits.JSON_DEPTH} levels deep"
+
+_counts = ContextVar[list[int]]("counts")
 
 
 class BadJson(ValueError):
@@ -42,12 +48,30 @@ class WrittenFloat(float):
         return self._text
 
 
-def parse_json(text: str) -> Any:
-    # Values are counted first, because the parser holds the GIL while it builds them.
-    if sum(map(_STRING.sub("", text).count, ",[{")) > limits.JSON_VALUES:
-        raise BadJson(f"JSON holds more than {limits.JSON_VALUES} values")
+@contextmanager
+def one_request() -> Iterator[None]:
+    """The texts inside share one limit on values: a body, and the JSON in its strings."""
+    token = _counts.set([0])
     try:
-        value = json.loads(text, parse_float=WrittenFloat)
+        yield
+    finally:
+        _counts.reset(token)
+
+
+def count_values(text: str) -> None:
+    """Done before parsing, because the parser holds the GIL while it builds the values."""
+    most_strings = 2 * limits.JSON_VALUES  # a key and a string for each value
+    bare, strings = _STRING.subn("", text, count=most_strings + 1)
+    total = _counts.get([0])
+    total[0] += sum(map(bare.count, ",[{"))
+    if total[0] > limits.JSON_VALUES or strings > most_strings:
+        raise BadJson(f"the request's JSON holds more than {limits.JSON_VALUES} values")
+
+
+def parse_json(text: str) -> Any:
+    count_values(text)
+    try:
+        value = json.loads(text, parse_float=_decimal)
     except RecursionError:
         raise BadJson(_TOO_DEEP) from None
     except ValueError as error:
@@ -56,13 +80,21 @@ def parse_json(text: str) -> Any:
     return value
 
 
+def _decimal(text: str) -> float:
+    is_exact = len(text) <= sys.float_info.dig and "e" not in text and "E" not in text
+    return float(text) if is_exact else WrittenFloat(text)
+
+
 def _check(value: Any, depth: int) -> None:
     if isinstance(value, str):
         if not value.isascii() and _SURROGATE.search(value):
             raise BadJson("text holds a lone surrogate, which is half of a character")
     elif isinstance(value, float):
-        _check_number(value)
-    elif isinstance(value, dict | list):
+        if not math.isfinite(value):
+            raise BadJson("a number must be finite")
+        if isinstance(value, WrittenFloat):
+            _check_digits(repr(value))
+    elif isinstance(value, (dict, list)):
         if depth >= limits.JSON_DEPTH:
             raise BadJson(_TOO_DEEP)
         if isinstance(value, dict):
@@ -75,9 +107,7 @@ def _check(value: Any, depth: int) -> None:
                 raise
 
 
-def _check_number(number: float) -> None:
-    if not math.isfinite(number):
-        raise BadJson("a number must be finite")
-    digits, _, exponent = repr(number).lower().partition("e")
+def _check_digits(number: str) -> None:
+    digits, _, exponent = number.lower().partition("e")
     if len(digits) > limits.NUMBER_CHARACTERS or len(exponent.lstrip("+-0")) > 3:
         raise BadJson("the number has too many digits")

@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, model_validator
 
 from gramserve import chat
+from gramserve.api import limits
 from gramserve.api.constraints import Requested, json_options
 from gramserve.api.fields import GenerationFields
+from gramserve.api.json_text import count_values
 from gramserve.api.wire import JsonObject, ObjectOrText, Wire
 
 ToolMode = Literal["auto", "required", "none"]
@@ -32,7 +34,21 @@ def text_of(content: Content) -> str:
     return content if isinstance(content, str) else "\n".join(part.text for part in content)
 
 
+def _few_parts(messages: Any) -> Any:
+    """Counted before any is validated, which takes some microseconds each."""
+    objects = (m for m in messages if isinstance(m, dict)) if isinstance(messages, list) else ()
+    lists = (field for message in objects for field in message.values() if isinstance(field, list))
+    if sum(map(len, lists)) > limits.MESSAGE_PARTS:
+        raise ValueError(f"there are more than {limits.MESSAGE_PARTS} content parts and tool calls")
+    return messages
+
+
+FEW_PARTS = BeforeValidator(_few_parts)
+
+
 def _as_text(value: Any) -> Any:
+    if isinstance(value, str):
+        count_values(value)  # it is parsed for the template
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
 
 

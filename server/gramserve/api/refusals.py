@@ -2,22 +2,16 @@
 
 import grammask
 from gramserve import chat, engine
-from gramserve.api.errors import ApiError, invalid
+from gramserve.api.errors import RETRY, ApiError, busy, invalid
 from gramserve.api.job import Job
 from gramserve.api.reports import Relaxation
-
-_RETRY = {"Retry-After": "1"}
-
-
-def busy(message: str) -> ApiError:
-    return ApiError(message, code="queue_full", status=429, headers=_RETRY)
 
 
 def from_refused(refused: engine.Refused, job: Job) -> ApiError:
     if refused.code == "queue_full":
         return busy(refused.message)
     if refused.code == "unavailable":
-        return ApiError(refused.message, code=refused.code, status=503, headers=_RETRY)
+        return ApiError(refused.message, code=refused.code, status=503, headers=RETRY)
     return _about(job, refused.param, refused.message, refused.code)
 
 

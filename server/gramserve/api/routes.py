@@ -19,7 +19,7 @@ def generating_routes(service: Service) -> APIRouter:
     @router.post("/chat/completions", response_model=chat_reply.ChatCompletion)
     async def create_chat_completion(body: ChatRequest, request: Request) -> Response:
         exchange = Exchange.of(request)
-        generation = await service.start(await service.work(body.job), exchange)
+        generation = await service.start(body.job, exchange)
         if body.stream:
             return event_stream(exchange, chat_reply.streamed(generation))
         return json_reply(await chat_reply.whole(generation))
@@ -27,7 +27,7 @@ def generating_routes(service: Service) -> APIRouter:
     @router.post("/completions", response_model=completions.TextCompletion)
     async def create_completion(body: completions.CompletionRequest, request: Request) -> Response:
         exchange = Exchange.of(request)
-        generation = await service.start(await service.work(body.job), exchange)
+        generation = await service.start(body.job, exchange)
         if body.stream:
             return event_stream(exchange, completions.streamed(generation))
         return json_reply(await completions.whole(generation))
@@ -35,7 +35,7 @@ def generating_routes(service: Service) -> APIRouter:
     @router.post("/responses", response_model=response_reply.Response)
     async def create_response(body: ResponseRequest, request: Request) -> Response:
         exchange = Exchange.of(request)
-        generation = await service.start(await service.work(body.job), exchange)
+        generation = await service.start(body.job, exchange)
         writer = response_reply.ResponseWriter(body, generation)
         if body.stream:
             return event_stream(exchange, writer.streamed(), writer.failure, named=True)

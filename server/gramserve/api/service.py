@@ -3,23 +3,18 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
-
-from anyio import CapacityLimiter, to_thread
+from typing import NamedTuple
 
 import grammask
 from gramserve import chat, engine
 from gramserve.api import limits, peers, refusals
+from gramserve.api.errors import busy
 from gramserve.api.exchange import Exchange
 from gramserve.api.generation import Generation
 from gramserve.api.grammars import Grammars
 from gramserve.api.job import Job
 from gramserve.api.metrics import Metrics
-from gramserve.backend import Segment
-
-_PREPARING_THREADS = 4  # few, because they compete with the engine for the GIL
-
-T = TypeVar("T")
+from gramserve.api.prompts import tokens_of
 
 
 @dataclass(frozen=True)
@@ -45,34 +40,29 @@ class Service:
         self.metrics = Metrics(model.engine.stats)
         self.created = int(time.time())
         self._grammars = Grammars(self.metrics)
-        self._threads = CapacityLimiter(_PREPARING_THREADS)
         self._preparing = 0
 
-    async def work(self, function: Callable[[], T]) -> T:
-        """Do a request's CPU work off the event loop."""
-        return await to_thread.run_sync(function, limiter=self._threads)
-
-    async def start(self, job: Job, exchange: Exchange) -> Generation:
+    async def start(self, read_job: Callable[[], Job], exchange: Exchange) -> Generation:
         """Raises `ApiError` for all that can be known to be wrong before the first token."""
         if self._preparing >= limits.PREPARING:
-            raise refusals.busy("Too many requests are waiting. Try again shortly.")
+            raise busy("Too many requests are waiting. Try again shortly.")
         self._preparing += 1
         try:
-            return await self._start(job, exchange)
+            return await self._start(await exchange.work(read_job), exchange)
         finally:
             self._preparing -= 1
 
-    async def prepare(self, job: Job, conversation: chat.Conversation) -> chat.Turn:
+    def prepare(self, job: Job, conversation: chat.Conversation) -> chat.Turn:
         try:
-            return await self.work(lambda: self.model.chat.prepare(conversation))
+            return self.model.chat.prepare(conversation)
         except chat.ChatError as error:
             raise refusals.from_chat(error, job) from None
 
     async def _start(self, job: Job, exchange: Exchange) -> Generation:
-        plan = await self._plan(job)
+        plan = await exchange.work(lambda: self._plan(job))
         peers.check_preserved_tokens(job.fields, self.tokenizer.special_tokens, plan.vocabulary)
         before = time.monotonic()
-        grammar = await self._compile(job, plan)
+        grammar = await self._compile(job, plan, exchange)
         compile_seconds = time.monotonic() - before
         return Generation(
             job=job,
@@ -80,32 +70,33 @@ class Service:
             model_name=self.model.name,
             created=int(time.time()),
             warnings=refusals.relaxations(grammar, job, plan.turn) if grammar else [],
-            streams=await self.work(lambda: self._submit(job, plan, grammar, exchange)),
+            streams=await exchange.work(lambda: self._submit(job, plan, grammar, exchange)),
             new_parser=plan.turn.parser if plan.turn else None,
             tokenizer=self.tokenizer,
             metrics=self.metrics,
             compile_seconds=compile_seconds,
         )
 
-    async def _plan(self, job: Job) -> _Plan:
-        source = job.source
-        if isinstance(source, chat.Conversation):
-            turn = await self.prepare(job, source)
-            return _Plan([turn.tokens], self.model.chat.vocabulary, turn.constraint, turn)
+    def _plan(self, job: Job) -> _Plan:
+        source, model = job.source, self.model
+        try:
+            if isinstance(source, chat.Conversation):
+                turn = self.prepare(job, source)
+                prompts = [tokens_of(turn, model.engine)]
+                return _Plan(prompts, model.chat.vocabulary, turn.constraint, turn)
+            prompts = [tokens_of(prompt, model.engine) for prompt in source]
+        except engine.Refused as refused:
+            raise refusals.from_refused(refused, job) from None
         constraint = job.requested.constraint if job.requested else None
-        prompts = await self.work(lambda: [self._tokens(prompt) for prompt in source])
-        return _Plan(prompts, await self.work(self.tokenizer.vocabulary), constraint, None)
+        return _Plan(prompts, self.tokenizer.vocabulary(), constraint, None)
 
-    def _tokens(self, prompt: str | list[int]) -> tuple[int, ...]:
-        if isinstance(prompt, str):
-            prompt = self.tokenizer.encode([Segment(prompt)], add_bos=True)
-        return tuple(prompt)
-
-    async def _compile(self, job: Job, plan: _Plan) -> grammask.CompiledGrammar | None:
+    async def _compile(
+        self, job: Job, plan: _Plan, exchange: Exchange
+    ) -> grammask.CompiledGrammar | None:
         if plan.constraint is None:
             return None
         try:
-            return await self._grammars.get(plan.constraint, plan.vocabulary)
+            return await self._grammars.get(plan.constraint, plan.vocabulary, exchange)
         except grammask.ConstraintError as error:
             raise refusals.from_constraint(error, job, plan.turn) from None
 

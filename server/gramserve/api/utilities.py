@@ -1,6 +1,6 @@
 """/tokenize, /detokenize and /apply-template, as llama-server has them."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from typing_extensions import TypedDict
 
@@ -8,6 +8,7 @@ from gramserve import chat
 from gramserve.api.body import JsonRoute
 from gramserve.api.chat_completions.request import ChatRequest
 from gramserve.api.errors import invalid
+from gramserve.api.exchange import Exchange
 from gramserve.api.sending import json_reply
 from gramserve.api.service import Service
 from gramserve.api.wire import Closed, TokenIds
@@ -48,18 +49,21 @@ def utility_routes(service: Service) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
 
     @router.post("/tokenize", response_model=Tokens)
-    async def tokenize(body: TokenizeRequest) -> Response:
-        return await service.work(lambda: json_reply(_tokenize(service.tokenizer, body)))
+    async def tokenize(body: TokenizeRequest, request: Request) -> Response:
+        work = Exchange.of(request).work
+        return await work(lambda: json_reply(_tokenize(service.tokenizer, body)))
 
     @router.post("/detokenize")
-    async def detokenize(body: DetokenizeRequest) -> Content:
-        return await service.work(lambda: _detokenize(service.tokenizer, body.tokens))
+    async def detokenize(body: DetokenizeRequest, request: Request) -> Content:
+        return await Exchange.of(request).work(lambda: _detokenize(service.tokenizer, body.tokens))
 
     @router.post("/apply-template")
-    async def apply_template(body: ChatRequest) -> Prompt:
-        job = await service.work(body.job)
-        assert isinstance(job.source, chat.Conversation)
-        return {"prompt": (await service.prepare(job, job.source)).text}
+    async def apply_template(body: ChatRequest, request: Request) -> Prompt:
+        work = Exchange.of(request).work
+        job = await work(body.job)
+        conversation = job.source
+        assert isinstance(conversation, chat.Conversation)
+        return {"prompt": (await work(lambda: service.prepare(job, conversation))).text}
 
     return router
 

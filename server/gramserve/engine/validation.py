@@ -24,13 +24,7 @@ def validate(request: Request, context_size: int) -> None:
     vocab_size = len(request.vocabulary)
     if not request.prompt:
         raise Refused("invalid_value", "The prompt is empty.", "prompt")
-    if len(request.prompt) >= context_size:
-        raise Refused(
-            "context_length_exceeded",
-            f"The prompt is too long: it has {len(request.prompt)} tokens, and the maximum context"
-            f" length is {context_size} tokens, the reply included.",
-            "prompt",
-        )
+    check_length(len(request.prompt), context_size)
     _check_tokens("prompt", request.prompt, vocab_size)
     _check_sampling(request.sampling, vocab_size)
     _check_range("n", request.n, 1, math.inf)
@@ -41,6 +35,17 @@ def validate(request: Request, context_size: int) -> None:
             raise Refused("invalid_value", "A stop string has a lone surrogate.", "stop")
     if request.on_limit == "close" and request.grammar:
         _check_closing(request.grammar.matcher(), request.token_limit(context_size))
+
+
+def check_length(tokens: int, context_size: int, *, exact: bool = True) -> None:
+    """LangChain and Pydantic AI know this refusal by its words."""
+    if tokens >= context_size:
+        raise Refused(
+            "context_length_exceeded",
+            f"The prompt is too long: it has {'' if exact else 'at least '}{tokens} tokens, and the"
+            f" maximum context length is {context_size} tokens, the reply included.",
+            "prompt",
+        )
 
 
 def _check_sampling(sampling: Sampling, vocab_size: int) -> None:

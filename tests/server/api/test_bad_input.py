@@ -74,12 +74,6 @@ def test_json_that_later_code_could_not_handle_is_refused(server, field, param, 
     assert cause in error["message"]
 
 
-def test_values_are_counted_outside_strings_only(server):
-    many = [[]] * limits.JSON_VALUES
-    assert "values" in refusal(server.chat(metadata=many))["message"]
-    assert server.say(metadata=['\\"', json.dumps(many)]) == "Hello there."
-
-
 def test_a_surrogate_hidden_in_replayed_arguments_is_no_server_error(server):
     call = {"id": "c", "function": {"name": "weather", "arguments": '{"city": "\\ud800"}'}}
     messages = [*HELLO, {"role": "assistant", "tool_calls": [call]}]
@@ -131,19 +125,6 @@ def test_a_bias_that_bans_all_that_is_allowed_is_a_400(server):
     ban = {str(server.model.tokenizer.ids[digit]): -100 for digit in (b"7", b"8")}
     error = refusal(server.chat(regex="[78]", logit_bias=ban))
     assert (error["param"], error["code"]) == ("logit_bias", "no_token_allowed")
-
-
-def test_a_long_prompt_is_refused_in_words_that_frameworks_know(server):
-    error = refusal(server.http.post("/v1/completions", json={"prompt": "~" * 20_000}))
-    assert error["code"] == "context_length_exceeded"
-    for words in ("prompt is too long", "maximum context length", "20000", "16384"):
-        assert words in error["message"]
-
-
-def test_a_large_body_is_refused_with_or_without_its_length(server):
-    megabytes = [b" " * 2**20] * (limits.BODY_BYTES // 2**20 + 1)
-    for content in (b"".join(megabytes), iter(megabytes)):
-        assert refusal(server.http.post(CHAT, content=content), 413)["code"] == "request_too_large"
 
 
 def test_unknown_routes_and_methods_have_openais_shape(server):

@@ -12,6 +12,7 @@ from gramserve.api.fields import ChoiceCount, TokenLimit, TopLogprobs
 from gramserve.api.formats import ResponseFormat
 from gramserve.api.job import Job
 from gramserve.api.messages import (
+    FEW_PARTS,
     Arguments,
     Content,
     ConversationFields,
@@ -95,7 +96,11 @@ class ChatRequest(ConversationFields):
         "web_search_options": (),
     }
 
-    messages: list[ChatMessage] = Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)
+    messages: Annotated[
+        list[ChatMessage],
+        Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True),
+        FEW_PARTS,
+    ]
     response_format: ResponseFormat | None = None
     tools: list[ChatTool] = Field([], max_length=limits.TOOLS)
     tool_choice: ToolMode | Annotated[NamedTool | AllowedTools, Field(discriminator="type")] = (

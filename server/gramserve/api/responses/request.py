@@ -12,6 +12,7 @@ from gramserve.api.fields import TokenLimit, TopLogprobs
 from gramserve.api.formats import ResponseFormat
 from gramserve.api.job import Job
 from gramserve.api.messages import (
+    FEW_PARTS,
     Arguments,
     Content,
     ConversationFields,
@@ -60,7 +61,9 @@ _Item = MessageItem | ReasoningItem | CallItem | ResultItem
 Item = Annotated[
     _Item, Field(discriminator="type"), BeforeValidator(_label, json_schema_input_type=_Item)
 ]
-Items = Annotated[list[Item], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
+Items = Annotated[
+    list[Item], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True), FEW_PARTS
+]
 
 
 class _OfTypeFunction(Wire):
