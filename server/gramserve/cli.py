@@ -8,6 +8,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from pydantic import ValidationError
 
+from gramserve.check.command import check
 from gramserve.settings import Settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -63,6 +64,9 @@ def serve(
         serve.serve(settings)
     except (startup.StartupError, serve.EngineDied) as error:
         _fail(str(error), status=1)
+
+
+app.command()(check)
 
 
 def _settings(flags: dict[str, Any]) -> Settings:

@@ -1,0 +1,1 @@
+"""`gramserve check`: what a constraint allows, with no model."""

@@ -1,0 +1,69 @@
+"""What the command prints."""
+
+import os
+import random
+from dataclasses import replace
+
+import typer
+from rich.cells import cell_len
+
+import grammask
+from gramserve.check.checker import Checker
+
+_CONTEXT_CHARACTERS = 36
+
+
+def print_report(
+    constraint: grammask.Constraint, text: str | None, samples: int, seed: int
+) -> bool:
+    """Returns whether the constraint can be enforced, and allows the text if there is one."""
+    try:
+        checker = Checker(constraint)
+        _say("It can be enforced.")
+        for note in checker.compiled.notes:
+            _say(f"Note: {note}")
+        sampler, rng = _as_served(constraint) or checker, random.Random(seed)
+        for sample in dict.fromkeys(sampler.sample(rng) for _ in range(samples)):
+            _say(f"Sample: {sample}")
+        return text is None or _print_verdict(checker, os.fsencode(text))
+    except grammask.ConstraintError as error:
+        _say(f"It cannot be enforced: {error}")
+        if isinstance(constraint, grammask.Regex) and isinstance(error.location, int):
+            _point_at(os.fsencode(constraint.pattern), error.location)
+        return False
+
+
+def _as_served(constraint: grammask.Constraint) -> Checker | None:
+    """A schema's samples are what the server would write, not JSON with random whitespace."""
+    if not isinstance(constraint, grammask.JsonSchema):
+        return None
+    return Checker(replace(constraint, whitespace="single_line", extra_keys="omit"))
+
+
+def _print_verdict(checker: Checker, text: bytes) -> bool:
+    refusal = checker.first_refusal(text)
+    if refusal is None:
+        _say("The text is allowed.")
+        return True
+    problem = "ends too early" if refusal.offset == len(text) else "is refused"
+    _say(f"The text {problem} at byte {refusal.offset}:")
+    _point_at(text, refusal.offset)
+    _say(f"Expected {refusal.expected}.")
+    return False
+
+
+def _point_at(text: bytes, offset: int) -> None:
+    at = len(text[:offset].decode(errors="ignore"))  # the character that holds the byte
+    whole = text.decode(errors="replace")
+    before = _visible(whole[max(at - _CONTEXT_CHARACTERS, 0) : at])
+    _say(f"  {before}{whole[at : at + _CONTEXT_CHARACTERS]}")
+    _say(f"  {' ' * cell_len(before)}^")
+
+
+def _say(line: str) -> None:
+    typer.echo(_visible(line))
+
+
+def _visible(text: str) -> str:
+    """Line breaks and terminal controls as escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,97 @@
+import json
+import re
+
+import jsonschema
+import pytest
+from typer.testing import CliRunner
+
+from gramserve.cli import app
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"città": {"type": "string"}, "n": {"type": "integer", "maximum": 25}},
+    "required": ["città", "n"],
+}
+
+
+def check(*arguments):
+    result = CliRunner().invoke(app, ["check", *map(str, arguments)])
+    assert result.exception is None or isinstance(result.exception, SystemExit)
+    return result.exit_code, result.output.splitlines()
+
+
+def samples(lines):
+    found = [line.removeprefix("Sample: ") for line in lines if line.startswith("Sample: ")]
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_schema_file_gives_valid_samples(tmp_path, encoding):
+    file = tmp_path / "schema.json"
+    file.write_text(json.dumps(SCHEMA, indent=2, ensure_ascii=False), encoding, newline="\r\n")
+    status, lines = check("--schema", file)
+    assert (status, lines[0]) == (0, "It can be enforced.")
+    for sample in samples(lines):
+        jsonschema.validate(json.loads(sample), SCHEMA)
+
+
+def test_a_regex_gives_matching_samples():
+    _, lines = check("--regex", r"\d{4}-(ab|c+)", "--samples", 10)
+    assert all(re.fullmatch(r"\d{4}-(ab|c+)", sample) for sample in samples(lines))
+
+
+def test_the_first_refused_byte_is_shown_with_what_was_expected():
+    status, lines = check("--schema", json.dumps(SCHEMA), "--text", '{"città": "中", "n": 26}')
+    assert status == 1
+    assert lines[-4:] == [
+        "The text is refused at byte 24:",
+        '  {"città": "中", "n": 26}',
+        "                        ^",
+        "Expected '\\t', '\\n', '\\r', ' ', ',', '0' to '5', '}'.",
+    ]
+
+
+def test_a_text_that_is_cut_short_or_whole():
+    assert check("--regex", "ab", "--text", "a")[1][-4] == "The text ends too early at byte 1:"
+    assert check("--regex", "ab", "--text", "ab", "--samples", 0) == (
+        0,
+        ["It can be enforced.", "The text is allowed."],
+    )
+
+
+def test_a_grammar_may_name_tokens(tmp_path):
+    file = tmp_path / "think.gbnf"
+    file.write_bytes(b'\xef\xbb\xbfroot ::= <think> "a" <[7]>?\r\n')
+    status, lines = check("--grammar", file, "--text", "<think>ab")
+    assert status == 1 and lines[-1] == "Expected <[7]>, the end of the text."
+    assert set(samples(lines)) <= {"<think>a", "<think>a<[7]>"}
+
+
+def test_a_refused_constraint_is_pointed_at():
+    assert check("--regex", r"é(a)\1") == (
+        1,
+        [
+            "It cannot be enforced: backreferences are not supported (at offset 5)",
+            r"  é(a)\1",
+            "      ^",
+        ],
+    )
+
+
+def test_terminal_controls_stay_text():
+    assert check("--regex", r"\x1b\[2J\n")[1][1] == r"Sample: \x1b[2J\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "exactly one"),
+        (["--regex", "a", "--schema", "{}"], "exactly one"),
+        (["--schema", "missing.json"], "cannot read"),
+        (["--schema", "{'type': 'string'}"], "not valid JSON"),
+    ],
+)
+def test_bad_arguments(arguments, cause):
+    status, lines = check(*arguments)
+    assert status == 2 and cause in "".join(lines)
