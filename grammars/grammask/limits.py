@@ -63,8 +63,10 @@ class Meter:
         _running.meter = self
         _running.work_left = self.work
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         _running.meter = None
+        if kind is RecursionError:  # several kinds of nesting, each within `depth`, can add up
+            raise TooComplex("too deep: its nesting runs past Python's stack") from None
 
     def charge(self, work: int, kept_bytes: int) -> None:
         self.kept_bytes += kept_bytes

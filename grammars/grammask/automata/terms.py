@@ -13,7 +13,9 @@ rest of the text. `whole` draws the line that assertions cannot see past.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import product
 from weakref import WeakValueDictionary
 
 from grammask.automata import charset
@@ -135,7 +137,7 @@ class _Union(Term):
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         spend(len(self.options))
-        if tail is EMPTY and not self.looks_behind:
+        if tail is EMPTY and not (self.looks_behind or self.looks_ahead):
             return [edge for option in self.options for edge in option.edges]
         return [edge for option in self.options for edge in option.derive(tail, before)]
 
@@ -181,9 +183,9 @@ class _Intersection(Term):
         self.live = None
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
-        edges = _edges_after(self.parts[0], before)
+        edges = _branches(self.parts[0], before)
         for part in self.parts[1:]:
-            edges = _common(edges, _edges_after(part, before))
+            edges = _common(edges, _branches(part, before))
         return [(members, concat(target, tail)) for members, target in edges]
 
 
@@ -248,22 +250,26 @@ def _edges_after(term: Term, before: int) -> Sequence[Edge]:
     return _deterministic(term.derive(EMPTY, before)) if term.looks_behind else term.edges
 
 
+def _branches(term: Term, before: int) -> Sequence[Edge]:
+    """Keeps a lookahead's alternatives apart, or unions and intersections would nest for ever."""
+    return term.derive(EMPTY, before) if term.looks_ahead else _edges_after(term, before)
+
+
 def _provided(condition: Term, edges: Sequence[Edge], before: int) -> Sequence[Edge]:
     """`edges`, for texts that also match `condition`."""
     if condition is ANYTHING or not edges:
         return edges
-    return _common(_edges_after(condition, before), _deterministic(edges))
+    return _common(_branches(condition, before), edges)
 
 
 def _common(left: Sequence[Edge], right: Sequence[Edge]) -> Sequence[Edge]:
-    edges = [*left, *right]
-    spend(3 * len(edges))
-    return [
-        (block, target)
-        for block, owners in charset.partition(tuple(members for members, _ in edges))
-        if len(owners) == 2
-        and (target := both(edges[owners[0]][1], edges[owners[1]][1])) is not NOTHING
-    ]
+    common = []
+    for block, owners in charset.partition(tuple(members for members, _ in (*left, *right))):
+        first_right = bisect_left(owners, len(left))
+        spend(2 + 2 * first_right * (len(owners) - first_right))
+        for one, other in product(owners[:first_right], owners[first_right:]):
+            common.append((block, both(left[one][1], right[other - len(left)][1])))
+    return [edge for edge in dict.fromkeys(common) if edge[1] is not NOTHING]
 
 
 def _deterministic(edges: Sequence[Edge]) -> Sequence[Edge]:

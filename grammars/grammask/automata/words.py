@@ -67,7 +67,7 @@ class Words(State):
         self.node, self.allowed, self.then = node, allowed, then
         if node.number is not None and allowed >> node.number & 1:
             self.accepting = True
-            self.finished = node.numbers & allowed == 1 << node.number
+            self.finished = not any(child.numbers & allowed for child in node.children.values())
 
     def step(self, byte: int) -> Words | None:
         child = self.node.children.get(byte)
@@ -99,5 +99,5 @@ class Words(State):
 
 
 def any_word(words: Iterable[bytes]) -> Words:
-    """There must be at least one."""
-    return Words(WordTrie([(word, number) for number, word in enumerate(dict.fromkeys(words))]))
+    """There must be at least one. Nothing tells them apart, so they share a number."""
+    return Words(WordTrie([(word, 0) for word in words]))

@@ -1,10 +1,11 @@
 """JSON Schema: `reader` checks it, `keywords` puts it in `normal` form, `writing` spells that."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from grammask.automata.symbols import Symbol
 from grammask.constraints import JsonSchema
-from grammask.errors import ConstraintError, Remark
+from grammask.errors import ConstraintError, Remark, Unsatisfiable
 from grammask.limits import spend
 from grammask.schema.document import Document, Keyword, KeywordError
 from grammask.schema.keywords import NEGATING
@@ -18,10 +19,10 @@ def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Rema
         schema = {} if schema else {"not": True}
     if not isinstance(schema, Mapping):
         raise ConstraintError("a schema must be an object or a boolean", "")
-    document = Document(schema)
+    document, options = Document(schema), constraint
     relaxed: dict[tuple[int, str], Remark] = {}
     while True:
-        reader, writer = Reader(document, relaxed.keys()), Writer(constraint)
+        reader, writer = Reader(document, relaxed.keys()), Writer(options)
         root = reader.read()
         errors = reader.errors
         if not errors:
@@ -30,6 +31,11 @@ def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Rema
                 break
             except KeywordError as error:
                 errors = [error]
+            except Unsatisfiable:
+                if options.extra_keys == "allow":
+                    raise
+                options = replace(options, extra_keys="allow")  # the schema does ask for more
+                continue
         if constraint.strict:
             raise errors[0]
         for each in errors:

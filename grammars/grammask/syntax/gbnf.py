@@ -22,7 +22,7 @@ from grammask.syntax.gbnf_parser import Expression, Group, Parser, Reference, Re
 
 # A rule is written out wherever it is used only if it is this small. Chains of rules can double
 # in size at each step, which the stack shares and a term does not.
-_INLINE_SIZE = 5000
+_INLINE_SIZE = 500
 _INLINE_DEPTH = 40
 
 

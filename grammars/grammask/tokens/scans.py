@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from grammask.automata.counted import Counted
-from grammask.automata.dfa import DfaState
+from grammask.automata.dfa import DfaState, shared_lexeme
 from grammask.automata.free_text import Free
 from grammask.automata.symbols import Finished, OneToken, State, Symbol
+from grammask.automata.terms import ANY_CHAR
 from grammask.automata.unused import Unused
 from grammask.automata.words import Words
 from grammask.limits import spend
@@ -52,6 +53,10 @@ class ScanCache:
         self.blank_tokens = frozenset(t for t, piece in enumerate(pieces) if not piece) - eos_ids
         self.blank_mask = self.mask_of(self.blank_tokens)
         self.store = Store(trie)
+        # Numba compiles each kernel at its first call, which should not be in somebody's reply.
+        self.store.table.walk(shared_lexeme(ANY_CHAR), trie.root)
+        trie.frontier(trie.root.nodes)
+        trie.child(trie.root.nodes, 0)
 
     def mask_of(self, tokens: Iterable[int] | Ints) -> Ints:
         mask = np.zeros((self.size + 31) // 32, np.int32)

@@ -34,8 +34,8 @@ class Trie:
         if key not in self._frontiers:
             if self._kept_bytes > _FRONTIER_BYTES:
                 self._forget_frontiers()
-            self._kept_bytes += len(key) + 1000
-            self._frontiers[key] = frontier = Frontier(self, np.frombuffer(key, np.int32))
+            self._kept_bytes += 2 * len(key) + 1000
+            self._frontiers[key] = frontier = Frontier(self, nodes)
             return frontier
         return self._frontiers[key]
 

@@ -54,6 +54,11 @@ class ObjectWriter:
 
         spend(20 + 4 * len(self._names))
         self._words = [notation.key.spell(name) for name in self._names]
+        if None in self._words:
+            name = self._names[self._words.index(None)]
+            writer.narrowings.append(
+                (f"the key {name!r:.80} cannot be written in this notation", None)
+            )
         self._values = [
             writer.value(shape.named[name] if word else NONE, inner)
             for name, word in zip(self._names, self._words, strict=True)

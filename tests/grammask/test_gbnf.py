@@ -1,0 +1,100 @@
+import json
+import random
+
+import pytest
+
+import grammask
+from grammask import Gbnf
+from tests.grammask.support import (
+    CONTROL,
+    EOS,
+    THINK,
+    accepts,
+    after,
+    allowed,
+    compiled,
+    exact_walk,
+)
+
+JSON = r"""
+# Recursion on the stack, and lexemes that end inside tokens.
+root   ::= value
+value  ::= object | array | string | number | "true" | "null"
+object ::= "{" gap (string ":" gap value ("," gap string ":" gap value)*)? "}"
+array  ::= "[" gap (
+    value ("," gap value){0,3}   # a comment inside parentheses
+)? "]"
+string ::= "\"" ([^"\\\x00-\x1F] | "\\" ["\\n])* "\""
+number ::= "-"? ("0" | [1-9] [0-9]{0,5})
+gap    ::= | " " gap
+"""
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_walks_through_a_json_grammar_end_in_json(seed):
+    text = exact_walk(compiled(Gbnf(JSON)), random.Random(seed))
+    assert json.loads(b"[%s]" % text) == [json.loads(text)]
+
+
+@pytest.mark.parametrize(
+    ("grammar", "derived", "others"),
+    [
+        (JSON, ['{"a": [1,  {"b":null}]}', "[]"], ["[1,2,3,4,5]", '{"a"}', "01"]),
+        ('root ::= "(" root ")" root | ', ["", "(()())()"], ["(", "())"]),
+        (r'root ::= "\x41\u00e9\U0001F989\t\[\-" [\]a-c-] [^\n] .', ["Aé🦉\t[--é\n"], ["A"]),
+        ('root ::= "ab"{2} "c"{1,} "d"?+', ["ababc", "ababccdd"], ["abbc", "abab"]),
+        ('root ::= "a"{0,3000}', ["a" * 3000], ["a" * 3001]),
+        ('root ::=\n  "a" |\n  "b"\r\nunused ::= "c"\r\n', ["a", "b"], ["c"]),
+        ('\ufeffroot ::= "a"\nroot ::= "b"', ["b"], ["a"]),
+        ('root ::= "a" | "b" loop\nloop ::= "c" loop', ["a"], ["b", "bc"]),
+        ('root ::= (item | "")* "!"\nitem ::= "[" root "]"', ["!", "[[!]!][!]!"], ["[]!"]),
+    ],
+)
+def test_syntax(grammar, derived, others):
+    grammar = compiled(Gbnf(grammar))
+    assert [text for text in derived + others if accepts(grammar, text)] == derived
+
+
+def test_a_rule_that_never_ends_is_not_offered():
+    matcher = compiled(Gbnf('root ::= "x" | "y" loop\nloop ::= "c" loop')).matcher()
+    assert allowed(matcher) == [ord("x")]
+
+
+def test_token_literals_match_by_id_and_no_longer_as_text():
+    matcher = compiled(Gbnf(f"root ::= <think> !<[{CONTROL}]>* <call> .*")).matcher()
+    assert allowed(matcher) == matcher.forced_tokens() == [THINK]
+    assert matcher.advance(THINK)
+    assert allowed(matcher) == list(range(EOS))
+    assert matcher.closing_tokens() == [CONTROL]
+    assert matcher.advance(0xFF) and matcher.advance(CONTROL)
+    assert THINK not in allowed(matcher) and EOS in allowed(matcher)
+    assert matcher.advance_bytes(b"<think>")
+
+
+def test_a_token_literal_matches_only_at_a_token_boundary():
+    assert allowed(after(Gbnf('root ::= "a" <[98,100-101]>'), "")) == [97, THINK - 1]
+    assert allowed(after(Gbnf('root ::= "a" <[98,100-101]>'), "a")) == [98, 100, 101]
+
+
+@pytest.mark.parametrize(
+    ("grammar", "message"),
+    [
+        ('root ::= "a"\r\nb ::= "é" missing', "line 2, column 11: the rule missing is not defined"),
+        ('start ::= "a"', "line 1, column 1: there is no rule named root"),
+        ('root ::= "a"\n  | "b"', "line 2, column 3: .* must end with"),
+        ('my_rule ::= "a"', "line 1, column 3: expected ::= .*hyphens"),
+        ('root ::= "a', 'line 1, column 10: this " is never closed'),
+        ('root ::= ("a"', r"line 1, column 14: expected \)"),
+        (r'root ::= "\d"', r"line 1, column 11: unknown or incomplete escape \\d"),
+        ("root ::= *", "line 1, column 10: nothing to repeat"),
+        ('root ::= "a"{3,1}', "line 1, column 13: .*below its minimum"),
+        ('root ::= "x" sum\nsum ::= "a"? sum "+"', "line 2, column 14: .*sum is left-recursive"),
+        ("root ::= <nope>", "line 1, column 10: <nope> is not one token"),
+        ("root ::= <[99999]>", "line 1, column 10: 99999 is not among"),
+        (f"root ::= <[{EOS}]>", "end-of-text"),
+        ('root ::= "a" root', "no text derives"),
+    ],
+)
+def test_errors_give_line_and_column(grammar, message):
+    with pytest.raises(grammask.ConstraintError, match=message):
+        compiled(Gbnf(grammar))

@@ -1,0 +1,121 @@
+import gc
+import json
+import random
+from functools import reduce
+
+import pytest
+
+import grammask
+from benchmarks.walks import allowed_tokens
+from grammask import Gbnf, JsonSchema, Limits, Regex, TooComplex
+from grammask.automata import terms
+from tests.grammask.support import TINY, accepts, compiled
+
+
+def shared_reference(levels):
+    """Each level's two branches share the level below, beside a key of their own."""
+
+    def branch(level, key):
+        properties = {"next": {"$ref": f"#/$defs/{level - 1}"}, key: {"type": "null"}}
+        return {"type": "object", "properties": properties, "required": ["next", key]}
+
+    definitions = {
+        str(n): {"anyOf": [branch(n, "a"), branch(n, "b")]} for n in range(1, levels + 1)
+    }
+    return {"$defs": {"0": {"type": "null"}, **definitions}, "$ref": f"#/$defs/{levels}"}
+
+
+def in_place(levels):
+    below = [{"$ref": f"#/$defs/{n}"} for n in range(levels + 1)]
+    definitions = {str(n + 1): {"anyOf": [below[n], dict(below[n])]} for n in range(levels)}
+    return {"$defs": {"0": {"type": "null"}, **definitions}, **below[levels]}
+
+
+LEVELS = [f'r{n} ::= r{n + 1} "a" | r{n + 1} "b"' for n in range(25)]
+
+
+@pytest.mark.parametrize(
+    ("constraint", "text"),
+    [
+        (Regex("(a|b)*a(a|b){40}"), "ba" * 30 + "a" + "b" * 40),
+        (Regex("(?:(?=.*x)a|a|(?!b)[a-c])*x"), "a" * 3000 + "x"),
+        (grammask.Choice([f"{n:06}" for n in range(20_000)]), "012345"),
+        (Regex("(a{1000}){1000}|a{300}"), "a" * 300),
+        (JsonSchema(shared_reference(25)), '{"next":' * 25 + "null" + ',"b":null}' * 25),
+        (JsonSchema(in_place(25)), "null"),
+        (Gbnf("\n".join(["root ::= r0", *LEVELS, 'r25 ::= "x"'])), "x" + "ab" * 12 + "a"),
+        (
+            JsonSchema({"maxLength": 524288, "pattern": "^a", "minLength": 300}),
+            json.dumps("a" * 300),
+        ),
+    ],
+    ids=[
+        "subsets",
+        "lookaheads",
+        "choices",
+        "counters",
+        "nested anyOf",
+        "anyOf in place",
+        "GBNF",
+        "long string",
+    ],
+)
+def test_what_blows_up_elsewhere_takes_little_work(constraint, text):
+    limits = Limits(compile_work=30_000, mask_work=100_000, cache_bytes=32 << 20)
+    assert accepts(grammask.compile(constraint, TINY, limits), text)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "cause"),
+    [
+        (Regex("a" * 2_000_001), "too large"),
+        (Regex("(" * 10_000), "too deep"),
+        (Gbnf("root ::= " + "(" * 10_000), "too deep"),
+        (Gbnf('root ::= "a"' + "?" * 10_000), "too deep"),
+        (
+            JsonSchema(reduce(lambda inner, _: {"allOf": [inner]}, range(10_000), {"minimum": 1})),
+            "too deep",
+        ),
+        (JsonSchema({"const": reduce(lambda inner, _: [inner], range(10_000), [])}), "too deep"),
+        (JsonSchema({"enum": ["a" * 1000] * 2001}), "too large"),
+        (Regex("(?=[ab]*a[ab]{30}$)[ab]*b[ab]{30}"), "compiling takes"),
+    ],
+)
+def test_input_past_a_limit_is_refused(constraint, cause):
+    with pytest.raises(TooComplex, match=cause):
+        grammask.compile(constraint, TINY, Limits(compile_work=300_000))
+
+
+def test_the_nesting_of_the_text_has_no_limit():
+    matcher = grammask.compile(JsonSchema({}), TINY, Limits(mask_work=20_000)).matcher()
+    assert matcher.advance_bytes(b'[{"a":' * 3000 + b"1")
+    assert allowed_tokens(matcher, TINY)[ord("}")]
+    assert matcher.advance_bytes(b"}]" * 3000) and matcher.can_end()
+
+
+def test_running_out_of_work_in_mid_text_is_an_error_that_harms_no_other_matcher():
+    ambiguous = Gbnf('root ::= "a" root? root?')
+    grammar = grammask.compile(ambiguous, TINY, Limits(mask_work=2000))
+    matcher = grammar.matcher()
+    with pytest.raises(TooComplex, match="one token"):
+        for _ in range(2000):
+            matcher.advance(ord("a"))
+    assert accepts(grammar, "aaa")
+
+
+def test_a_full_cache_ends_one_text_and_starts_afresh_for_the_next():
+    grammar = grammask.compile(Regex("[ab]*a[ab]{20}"), TINY, Limits(cache_bytes=1 << 20))
+    with pytest.raises(TooComplex, match="states take over"):
+        grammar.matcher().advance_bytes(bytes(random.Random(0).choices(b"ab", k=5000)))
+    assert accepts(grammar, "a" * 21)
+
+
+def test_terms_go_when_their_grammar_does():
+    def terms_after(number):
+        assert accepts(
+            compiled({"pattern": f"^(?!x)[a-z]*{number}", "maxLength": 9}), f'"ab{number}"'
+        )
+        gc.collect()
+        return len(terms._interned)
+
+    assert terms_after(1234) >= terms_after(5678) >= terms_after(9012)
