@@ -28,6 +28,15 @@ bench-masks: .venv/.installed-bench
 bench-tools: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.tool_loop $(ARGS)
 
+check-packages: .venv/.installed-dev
+	$(BIN)/pytest tests/deployment/check_packages.py $(ARGS)
+
+check-docker: .venv/.installed-dev build/portable/.built
+	$(BIN)/pytest tests/deployment/check_docker.py $(ARGS)
+
+check-ray: .venv-ray/.installed
+	.venv-ray/bin/pytest tests/deployment/check_ray.py -rP --disable-warnings $(ARGS)
+
 .venv/.installed: pyproject.toml constraints.txt
 	@echo "Installing into .venv. The first build of llama.cpp takes about 10 minutes."
 	$(PYTHON) -m venv .venv
@@ -41,4 +50,14 @@ bench-tools: .venv/.installed-dev
 .venv-clients/.installed: tests/clients/requirements.txt tests/clients/constraints.txt
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/pip install --quiet --requirement $< --constraint tests/clients/constraints.txt
+	@touch $@
+
+.venv-ray/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-ray
+	.venv-ray/bin/pip install --quiet --constraint constraints.txt --editable '.[ray]' pytest
+	@touch $@
+
+build/portable/.built: docker/build-llama.sh constraints.txt
+	rm -rf $(@D)
+	sh docker/build-llama.sh $(@D)
 	@touch $@

@@ -1,0 +1,55 @@
+"""The server as Ray Serve replicas. Each has its own engine; Ray routes, checks and replaces."""
+
+import logging
+from typing import Any
+
+import ray
+from fastapi import FastAPI
+from ray import serve
+
+from gramserve.backend.load import DEFAULT_PARALLEL
+from gramserve.settings import Settings
+from gramserve.startup import build_app, load_model
+
+__all__ = ["build"]
+
+
+def build(args: dict[str, Any]) -> "serve.Application":
+    """Ray Serve's application builder. `args` are the flags of `gramserve serve`, by name."""
+    if args.keys() & {"host", "port"}:
+        raise ValueError("Ray's proxy listens for the replicas: set host and port in http_options.")
+    settings = Settings(**args)
+    deployment = serve.deployment(
+        serve.ingress()(_Replica),
+        name="gramserve",
+        ray_actor_options={"num_cpus": settings.threads or 1},
+        # Other requests wait in Ray, where any replica can take them and none can lose them.
+        max_ongoing_requests=settings.parallel or DEFAULT_PARALLEL,
+        max_queued_requests=settings.max_queue,
+        graceful_shutdown_timeout_s=settings.drain_seconds,
+        health_check_period_s=2,
+    )
+    return deployment.bind(settings)
+
+
+class _Replica:
+    def __init__(self, settings: Settings) -> None:
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("gramserve").setLevel(logging.INFO)
+        # Ray does not confine a replica to its share, and too many threads are very slow.
+        cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+        threads = settings.threads or max(1, int(cpus))
+        self._model = load_model(settings.model_copy(update={"threads": threads}))
+        self._app = build_app(self._model, settings)
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self._app
+
+    def check_health(self) -> None:
+        health = self._model.engine.health()
+        if health != "ok":
+            raise RuntimeError(f"the engine is {health}")
+
+    def __del__(self) -> None:
+        if hasattr(self, "_model"):  # Ray also calls this after a failed start
+            self._model.engine.close()
