@@ -1,7 +1,8 @@
 """Continuous batching on one thread: requests in, events out.
 
 Reading order: `loop`, then `scheduler`, `slots` and `batch` for who runs, then `running`,
-`reply` and `text` for what a reply becomes, then `drafts` for the guesses.
+`reply` and `text` for what a reply becomes, then `drafts` for the guesses and `errands` for
+the grammars that are slow.
 """
 
 from gramserve.engine.engine import Engine, Health

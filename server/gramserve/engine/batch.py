@@ -1,6 +1,7 @@
 """Chooses the tokens for one call to the model."""
 
 from gramserve.backend.protocol import Context, Span
+from gramserve.engine.errands import Errands
 from gramserve.engine.running import Running
 
 Batch = dict[Running, Span]
@@ -11,8 +12,9 @@ MIN_CHUNK = 16  # smaller batches are slow for each token, and say little about 
 
 
 class BatchPlanner:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, errands: Errands) -> None:
         self._context = context
+        self._errands = errands
         self._chunk = 2 * MIN_CHUNK
 
     def plan(self, running: list[Running]) -> Batch:
@@ -32,11 +34,11 @@ class BatchPlanner:
         for run, span in batch.items():
             if span.outputs:
                 with run.sequence.isolated():
-                    ahead = run.lookahead(budget, len(batch))
+                    ahead = run.lookahead(budget, len(batch), self._errands)
                     tokens = [*span.tokens, *ahead]
                     batch[run] = span._replace(tokens=tokens, outputs=1 + len(ahead))
                     budget -= len(ahead)
-        return batch
+        return {run: span for run, span in batch.items() if not run.sequence.busy}
 
     def record(self, batch: Batch, seconds: float) -> None:
         """Learn how many tokens fit in a tolerable pause."""

@@ -19,7 +19,7 @@ from gramserve.engine.validation import validate
 
 Health = Literal["ok", "draining", "closed", "dead"]
 
-# How often to look again when all that is left waits for its reader.
+# How often to look again when all that is left waits for its reader or its grammar.
 POLL_SECONDS = 0.02
 
 logger = logging.getLogger(__name__)
@@ -107,6 +107,7 @@ class Engine:
             while self._wait_for_work():
                 self._loop.step()
             self._fail_all(Failure("unavailable", "The server shut down before the reply ended."))
+            self._loop.errands.close()
             self._scheduler.retire()
         except BaseException:
             logger.critical("the engine thread died", exc_info=True)
@@ -119,11 +120,10 @@ class Engine:
     def _wait_for_work(self) -> bool:
         scheduler = self._scheduler
         with self._changed:
-            if not (self._arrivals or scheduler.running):
-                if not scheduler.waiting:
-                    self._changed.wait_for(lambda: self._arrivals or self._health != "ok")
-                elif all(sequence.stream.backed_up for sequence in scheduler.waiting):
-                    self._changed.wait(POLL_SECONDS)
+            if not (self._arrivals or scheduler.running or scheduler.waiting):
+                self._changed.wait_for(lambda: self._arrivals or self._health != "ok")
+            elif not self._arrivals and scheduler.held_up:
+                self._changed.wait(POLL_SECONDS)
             scheduler.waiting += self._arrivals
             self._arrivals.clear()
             busy = bool(scheduler.running or scheduler.waiting)

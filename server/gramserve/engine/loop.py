@@ -5,6 +5,7 @@ import time
 
 from gramserve.backend import Backend, BackendError
 from gramserve.engine.batch import Batch, BatchPlanner
+from gramserve.engine.errands import Errands
 from gramserve.engine.events import Failure
 from gramserve.engine.scheduler import Scheduler
 from gramserve.engine.stats import Stats
@@ -14,16 +15,21 @@ logger = logging.getLogger(__name__)
 
 class Loop:
     def __init__(self, backend: Backend, stats: Stats) -> None:
-        self.scheduler = Scheduler(backend, stats)
+        self.errands = Errands(backend.context.parallel)
+        self.scheduler = Scheduler(backend, stats, self.errands)
         self._slots = self.scheduler.slots
-        self._planner = BatchPlanner(backend.context)
+        self._planner = BatchPlanner(backend.context, self.errands)
         self._context = backend.context
         self._stats = stats
 
     def step(self) -> None:
         started = time.perf_counter()
+        self.errands.collect()
         self.scheduler.admit()
-        batch = self._planner.plan(self.scheduler.running)
+        ready = [r for r in self.scheduler.running if not (r.sequence.busy or r.sequence.done)]
+        for run in ready:
+            run.resume(self._slots)
+        batch = self._planner.plan(ready)
         if batch and self._decode(batch):
             self._settle(batch)
         self._stats.step_seconds += time.perf_counter() - started
@@ -58,7 +64,8 @@ class Loop:
             run.slot.tokens += span.tokens
             with run.sequence.isolated():
                 if span.outputs and not run.sequence.done:
-                    run.settle(end_row, self._slots, self._stats)
+                    self.errands.allow(len(batch))
+                    run.settle(end_row, self._slots, self._stats, self.errands)
                 elif not self._context.rewinds and run.to_checkpoint == 0:
                     self._slots.checkpoint(run.slot)
 

@@ -2,7 +2,8 @@
 
 Invariants:
 - Every token goes through the matcher before it joins the reply, whoever chose it.
-- Between calls, a reply has either ended or needs the logits that follow `tokens`.
+- Between calls, a reply has either ended or needs the logits that follow `tokens`. If it will
+  sample from them, its mask is ready.
 - With `on_limit="close"`, a valid ending always fits in the room that is left.
 """
 
@@ -11,6 +12,8 @@ from __future__ import annotations
 import random
 import time
 from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -26,6 +29,7 @@ from gramserve.engine.thinking import ThinkingTracker
 
 # Forced tokens to append in one step. A grammar can force millions, and others are waiting.
 MAX_FORCED_RUN = 256
+MAX_FORCED_SECONDS = 1.0  # then the engine can see whether the request is still wanted
 
 
 class Reply:
@@ -56,39 +60,41 @@ class Reply:
     def start(self) -> None:
         self._append_forced()
 
-    def extend(self, row: int, guess: int | None) -> None:
-        """Go as far as the logits in `row` allow. `guess` is what was evaluated after them."""
-        logits = self._context.logits(row) if self._reporter else None
+    def choose(self, row: int, guess: int | None) -> Callable[[], None]:
+        """Choose a token by the logits in `row`. `guess` is what was evaluated after them.
+
+        Returns the work of appending it, which needs the grammar and no longer the context.
+        """
+        logits = self._context.logits(row).copy() if self._reporter else None
         if self.forced:
-            self._append(self.forced.popleft(), "forced", logits)
-        else:
-            token = self._sample(row)
-            if token in self._end_ids:
-                self._advanced(token)
-                self._end("stop")
-            else:
-                self._append(token, "drafted" if token == guess else "sampled", logits)
-        self._append_forced()
+            return partial(self._take, self.forced.popleft(), "forced", logits)
+        token = self._sampler.sample(row, self._mask if self.matcher else None)
+        return partial(self._take, token, "drafted" if token == guess else "sampled", logits)
 
     def close(self) -> None:
         self._sampler.close()
 
-    def _sample(self, row: int) -> int:
-        if self.matcher is None:
-            return self._sampler.sample(row, None)
-        started = time.perf_counter()
-        self.matcher.fill_bitmask(self._mask)
-        self._stats.mask_seconds += time.perf_counter() - started
-        return self._sampler.sample(row, self._mask)
+    def _take(self, token: int, kind: TokenKind, logits: Logits | None) -> None:
+        if token in self._end_ids:
+            self._advanced(token)
+            self._end("stop")
+        else:
+            self._append(token, kind, logits)
+        self._append_forced()
 
     def _append_forced(self) -> None:
         allowance = MAX_FORCED_RUN if self._request.logprobs is None else 0
+        deadline = time.perf_counter() + MAX_FORCED_SECONDS
         while not self.reason:
             self._look_ahead()
-            if self.reason or not self.forced or not allowance:
-                return
+            if self.reason or not self.forced or not allowance or time.perf_counter() > deadline:
+                break
             self._append(self.forced.popleft(), "forced", None)
             allowance -= 1
+        if self.matcher and not (self.reason or self.forced):
+            started = time.perf_counter()
+            self.matcher.fill_bitmask(self._mask)
+            self._stats.mask_seconds += time.perf_counter() - started
 
     def _look_ahead(self) -> None:
         """End the reply, or queue what must come next, where that needs no model."""

@@ -1,7 +1,7 @@
 """A sequence that has a slot: what it adds to a batch, and what it makes of the result.
 
-Invariant: between steps, the slot holds a proper prefix of the reply's tokens, so there is
-always a token to evaluate.
+Invariant: when a step is planned, the slot holds a proper prefix of the reply's tokens, so there
+is always a token to evaluate.
 """
 
 import time
@@ -9,6 +9,7 @@ from itertools import islice
 
 from gramserve.backend.protocol import Span
 from gramserve.engine.drafts import MAX_DRAFT, Drafter
+from gramserve.engine.errands import Errands
 from gramserve.engine.reply import Reply
 from gramserve.engine.sequence import Sequence
 from gramserve.engine.slots import Slot, SlotPool
@@ -28,6 +29,7 @@ class Running:
         self.generating = False  # it has caught up with its tokens
         self.suspect = False  # it was in a batch that failed
         self._drafter = drafter
+        self._on_time = True  # its last errand ended in time
 
     @property
     def pending(self) -> int:
@@ -44,17 +46,30 @@ class Running:
         tokens = self.reply.tokens[position : position + count]
         return Span(self.slot.number, position, tokens, outputs=int(count == self.pending))
 
-    def lookahead(self, limit: int, sequences: int) -> list[int]:
+    def lookahead(self, limit: int, sequences: int, errands: Errands) -> list[int]:
         """Tokens worth evaluating after the pending ones: forced ones, or else a draft."""
         reply = self.reply
         limit = min(limit, reply.room - 1)
         if reply.forced:
             return list(islice(reply.forced, min(limit, MAX_DRAFT)))
-        if self._drafter and reply.counts:  # a guess would delay the first token
-            return self._drafter.draft(reply.tokens, reply.matcher, limit, sequences)
-        return []
+        if not self._drafter or not reply.counts:  # a guess would delay the first token
+            return []
+        if not self._on_time:  # a late draft is lost, and with it the step
+            return []
+        guess, draft = self._drafter.draft, list[int]()
+        errands.allow(sequences)
+        self._on_time = errands.run(
+            self.sequence,
+            lambda: draft.extend(guess(reply.tokens, reply.matcher, limit, sequences)),
+        )
+        return draft if self._on_time else []
 
-    def settle(self, end_row: int, slots: SlotPool, stats: Stats) -> None:
+    def resume(self, slots: SlotPool) -> None:
+        """An errand that outlasted its step may have appended nothing, and the logits are gone."""
+        if not self.pending:
+            slots.rewind(self.slot, len(self.slot.tokens) - 1)
+
+    def settle(self, end_row: int, slots: SlotPool, stats: Stats, errands: Errands) -> None:
         """Extend the reply while it agrees with the slot, whose last row is before `end_row`."""
         tokens, held = self.reply.tokens, self.slot.tokens
         self.generating, self.suspect = True, False
@@ -62,7 +77,10 @@ class Running:
         agreed = len(tokens)
         while agreed == len(tokens) and not self.reply.reason:
             guess = held[agreed] if agreed < len(held) else None
-            self.reply.extend(end_row - (len(held) - agreed) - 1, guess)
+            append = self.reply.choose(end_row - (len(held) - agreed) - 1, guess)
+            self._on_time = errands.run(self.sequence, append)
+            if not self._on_time:
+                break
             while agreed < min(len(tokens), len(held)) and tokens[agreed] == held[agreed]:
                 agreed += 1
         stats.rejected_drafts += len(held) - agreed

@@ -10,6 +10,7 @@ from collections import deque
 
 from gramserve.backend import Backend
 from gramserve.engine.drafts import Drafter
+from gramserve.engine.errands import Errands
 from gramserve.engine.events import Failure
 from gramserve.engine.experience import Experience
 from gramserve.engine.reply import Reply
@@ -25,24 +26,36 @@ MAX_ADMIT_SECONDS = 0.1
 
 
 class Scheduler:
-    def __init__(self, backend: Backend, stats: Stats) -> None:
+    def __init__(self, backend: Backend, stats: Stats, errands: Errands) -> None:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Running] = []  # oldest first
         self.slots = SlotPool(backend.context, stats)
         self._backend = backend
         self._context = backend.context
         self._stats = stats
+        self._errands = errands
         self._experience = Experience()
         self._crowded = False  # nothing more starts until something leaves
 
+    @property
+    def held_up(self) -> bool:
+        """Whether the next step may well find nothing to do."""
+        if self.running:
+            return all(run.sequence.busy for run in self.running)
+        waiting = self.waiting
+        return any(each.busy for each in waiting) or all(each.stream.backed_up for each in waiting)
+
     def admit(self) -> None:
         deadline = time.perf_counter() + MAX_ADMIT_SECONDS
+        # They count as running, so that there is a thread for every errand.
+        starting = sum(sequence.busy for sequence in self.waiting)
         for sequence in tuple(self.waiting):
-            if self._crowded or len(self.running) == self._context.parallel:
+            if self._crowded or len(self.running) + starting >= self._context.parallel:
                 return
-            if not sequence.done and not sequence.stream.backed_up:
+            if not (sequence.busy or sequence.done or sequence.stream.backed_up):
                 with sequence.isolated():
                     self._try_to_run(sequence)
+                starting += sequence.busy
                 if time.perf_counter() > deadline:
                     return
 
@@ -77,7 +90,7 @@ class Scheduler:
 
     def _try_to_run(self, sequence: Sequence) -> None:
         reply = sequence.reply or self._start(sequence)
-        if reply.reason:  # all of it was forced
+        if sequence.busy or sequence.done:  # all of it may have been forced
             return
         prefix = reply.tokens[:-1]  # the last token is always evaluated, for its logits
         if any(
@@ -104,7 +117,8 @@ class Scheduler:
         sequence.started_at = time.perf_counter()
         sequence.reply = Reply(sequence.request, sequence.choice, self._backend, self._stats)
         self._stats.prompt_tokens += len(sequence.request.prompt)
-        sequence.reply.start()
+        self._errands.allow(len(self.running) + 1)
+        self._errands.run(sequence, sequence.reply.start)
         return sequence.reply
 
     def _fits(self, tokens: list[int]) -> bool:

@@ -21,6 +21,7 @@ class Sequence:
         self.choice = choice
         self.stream = stream
         self.reply: Reply | None = None  # from its first turn on
+        self.busy = False  # its grammar is still at work on another thread
         self.cached_tokens: int | None = None
         self.submitted_at = time.perf_counter()
         self.started_at = 0.0
@@ -28,7 +29,7 @@ class Sequence:
 
     @property
     def done(self) -> bool:
-        return self.stream.ended or bool(self.reply and self.reply.reason)
+        return not self.busy and (self.stream.ended or bool(self.reply and self.reply.reason))
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
@@ -45,7 +46,7 @@ class Sequence:
 
     def publish(self) -> None:
         """Send the reply's new text, and its end if that has come."""
-        if self.reply is None:
+        if self.reply is None or self.busy:
             return
         text, tokens = self.reply.text.take()
         if text or tokens:

@@ -1,0 +1,58 @@
+"""Runs a reply's grammar on another thread, so that the engine need not wait when it is costly.
+
+One mask may take a second, and nothing says beforehand which one will. So the engine waits a
+moment for each errand, which is nearly always enough, and otherwise steps on without that reply.
+
+Invariants:
+- A sequence has one errand at a time. While it is `busy`, only the errand changes its reply.
+- Only the engine thread sets `busy`, and it clears it only between steps.
+- An errand never touches the context or the slots.
+"""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from gramserve.engine.sequence import Sequence
+
+# The longest wait for drafts, and again for sampled tokens, over all the replies of one step.
+PATIENCE_SECONDS = 0.2
+
+
+class Errands:
+    def __init__(self, parallel: int) -> None:
+        self._threads = ThreadPoolExecutor(parallel, "grammar")
+        self._deadline = 0.0
+        self._late: dict[Future[None], Sequence] = {}
+
+    def allow(self, sequences: int) -> None:
+        """Begin one sequence's share of the wait."""
+        self._deadline = time.perf_counter() + PATIENCE_SECONDS / sequences
+
+    def run(self, sequence: Sequence, work: Callable[[], object]) -> bool:
+        """Whether the work ended in time, and the request is still open."""
+
+        def isolated() -> None:
+            with sequence.isolated():
+                work()
+
+        if sequence.request.grammar is None:
+            isolated()
+        else:
+            errand = self._threads.submit(isolated)
+            try:
+                errand.result(self._deadline - time.perf_counter())
+            except TimeoutError:
+                self._late[errand], sequence.busy = sequence, True
+        return not (sequence.busy or sequence.stream.ended)
+
+    def collect(self) -> None:
+        for errand in [errand for errand in self._late if errand.done()]:
+            sequence = self._late.pop(errand)
+            sequence.busy = False
+            if not sequence.done:
+                sequence.publish()  # by the end of the step it may be busy again
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        self.collect()

@@ -1,0 +1,71 @@
+"""A reply whose grammar is slow holds up no other, and comes out as if it had been quick."""
+
+import threading
+import time
+
+import pytest
+
+from grammask import Matcher, Regex
+from gramserve.engine import errands
+from tests.server.engine.harness import read, wait_until
+
+SENTENCE = "one two three, one two three, one two three."
+WORDS = Regex(r"[a-z, ]+\.")
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 0.001)
+
+
+def before_each(monkeypatch, name, delay):
+    method = getattr(Matcher, name)
+
+    def delayed(matcher, *arguments):
+        delay()
+        return method(matcher, *arguments)
+
+    monkeypatch.setattr(Matcher, name, delayed)
+
+
+# `must_end` is first called as the reply starts, `advance` for a token, and `is_free` for a draft.
+@pytest.mark.parametrize("method", ["must_end", "fill_bitmask", "advance", "is_free"])
+def test_others_finish_while_a_grammar_is_at_work(start, monkeypatch, method):
+    rig, entered, released = start(SENTENCE), threading.Event(), threading.Event()
+    before_each(monkeypatch, method, lambda: (entered.set(), released.wait(40)))
+    slow = rig.submit(WORDS, n=2)
+    try:
+        assert entered.wait(10)
+        assert rig.run(prompt="Other:").outcome == (SENTENCE, "stop")
+    finally:
+        released.set()
+    assert [result.outcome for result in read(slow)] == [(SENTENCE, "stop")] * 2
+
+
+@pytest.mark.parametrize("memory", ["full", "recurrent"])
+@pytest.mark.parametrize("fields", [{}, {"on_limit": "close", "max_tokens": 5, "logprobs": 1}])
+def test_a_late_reply_is_the_same_reply(start, monkeypatch, memory, fields):
+    rig = start(SENTENCE, memory=memory)
+    with monkeypatch.context() as patient:
+        patient.setattr(errands, "PATIENCE_SECONDS", 60)
+        quick = rig.run(WORDS, **fields)
+    before_each(monkeypatch, "advance", lambda: time.sleep(0.003))
+    late = rig.run(WORDS, **fields)
+    assert (late.outcome, late.tokens) == (quick.outcome, quick.tokens)
+
+
+def test_a_reply_that_is_cancelled_at_work_is_freed_after_it(start, monkeypatch):
+    rig, entered, released = start(SENTENCE), threading.Event(), threading.Event()
+    before_each(monkeypatch, "advance", lambda: (entered.set(), released.wait(40)))
+    slow = rig.submit(WORDS)
+    assert entered.wait(10)
+    slow.cancel()
+    rig.run(prompt="Other:")
+    assert rig.model.open_samplers == 1
+    released.set()
+    wait_until(lambda: not rig.model.open_samplers)
+
+
+def test_a_reply_that_is_always_late_still_streams(start, monkeypatch):
+    before_each(monkeypatch, "advance", lambda: time.sleep(0.02))
+    assert len(start("a b c d e.").run(WORDS).deltas) > 3
