@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-clients lint bench bench-masks bench-tools
+.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools
 
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
@@ -22,7 +22,10 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks.serving $(PEER:%=--peer %) $(ARGS)
 
-bench-masks: .venv/.installed-bench
+walk-masks: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.walks $(ARGS)
+
+bench-masks: .venv/.installed-dev .venv/.installed-bench
 	$(BIN)/python -m benchmarks.masks $(ARGS)
 
 bench-tools: .venv/.installed-dev

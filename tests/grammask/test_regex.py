@@ -13,6 +13,7 @@ from benchmarks.walks import allowed_tokens, walk
 from grammask import Choice, Regex
 from tests.grammask.support import (
     EOS,
+    PIECES,
     accepts,
     after,
     allowed,
@@ -114,6 +115,17 @@ def test_masks_are_exact():
     assert EOS not in allowed(matcher)
     assert matcher.advance_bytes(b"-01")
     assert allowed(matcher) == [EOS]
+
+
+@pytest.mark.parametrize("written", [0, 5, 11, 12, 13, 18, 19, 20, 29, 30, 31, 32, 38, 39, 40])
+def test_masks_are_exact_as_the_ends_of_a_long_repeat_come_near(written):
+    pattern, text = "[ab]{20,40}c?", "a" * written
+    expected = {
+        p
+        for p in PIECES
+        if p and regex.fullmatch(pattern.encode(), text.encode() + p, partial=True)
+    }
+    assert allowed_pieces(after(Regex(pattern), text)) == expected
 
 
 def test_a_lookahead_leaves_no_dead_end():

@@ -45,6 +45,7 @@ class DfaState(State):
     """After `expand`, a byte leads to `targets[slots[byte]]`."""
     _next_bytes = b""
     _ending: bytes | None = None
+    _alike: tuple[int, DfaState] | None = None
 
     def __init__(
         self,
@@ -113,6 +114,17 @@ class DfaState(State):
         self.slots = _EVERY_BYTE
         self._next_bytes = bytes(byte for byte, target in enumerate(row) if target)
         return row
+
+    def mask_key(self, horizon: int) -> DfaState:
+        """So `.{0,5000}` takes one walk of the vocabulary until its end comes within reach."""
+        alike = self._alike
+        if alike is None or alike[0] != horizon:
+            term = self.terms[0].within(horizon)
+            alike = self._alike = (
+                horizon,
+                self.dfa.state(term) if self.between_characters else self,
+            )
+        return alike[1]
 
     def ending(self) -> bytes:
         if self._ending is None:

@@ -29,13 +29,18 @@ class Stack(Rule):
     ) -> None:
         spend(3, 900)
         self.top, self.below, self.forks = top, below, forks
+        self.is_end = below is None and not forks
         self._above: dict[Hashable, Stack] = {}
         self._moves: dict[int, Threads] = {}
 
     def push(self, symbol: Symbol | None) -> Stack:
         if symbol is None:
             return self
-        return self._above.get(symbol) or self._above.setdefault(symbol, Stack(symbol, self))
+        stack = self._above.get(symbol)
+        if stack is None:
+            adds_nothing = isinstance(symbol, Stack) and symbol.is_end
+            stack = self._above[symbol] = self if adds_nothing else Stack(symbol, self)
+        return stack
 
     @staticmethod
     def any_of(stacks: Sequence[Stack]) -> Stack:
@@ -77,7 +82,7 @@ class Stack(Rule):
                 seen.add(stack)
                 if stack.below is None:
                     stacks += stack.forks
-                    self._reaches_end |= not stack.forks
+                    self._reaches_end |= stack.is_end
                 elif isinstance(stack.top, Rule):
                     calls.setdefault(stack.top, []).append(stack.below)
                 elif isinstance(stack.top, State):

@@ -67,6 +67,10 @@ class Term:
         """What the rest of the text must be for `self` to match without taking a character."""
         return ANYTHING if self.nullable & before else NOTHING
 
+    def within(self, horizon: int) -> Term:
+        """A term that starts in the same ways for `horizon` characters, with smaller counters."""
+        return self
+
     def _inherit(self, parts: Iterable[Term]) -> None:
         for part in parts:
             self.slack += part.slack
@@ -125,6 +129,9 @@ class _Concat(Term):
             skipped, term = both(skipped, term.head.skip(before)), term.rest
         return both(skipped, term.skip(before) if term.looks_ahead else Term.skip(term, before))
 
+    def within(self, horizon: int) -> Term:
+        return concat(self.head.within(horizon), self.rest)
+
 
 class _Union(Term):
     def __init__(self, options: Sequence[Term]) -> None:
@@ -168,6 +175,11 @@ class Repeat(Term):
 
     def skip(self, before: int) -> Term:
         return self.body.skip(before) if self.least else ANYTHING
+
+    def within(self, horizon: int) -> Term:
+        if self.most <= horizon + 1 or self.looks_ahead or self.looks_behind:
+            return self
+        return repeat(self.body, min(self.least, horizon + 1))
 
 
 class _Intersection(Term):

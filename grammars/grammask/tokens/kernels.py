@@ -20,7 +20,7 @@ BYTE, DEPTH, END, TOKEN = range(4)
 NODE, STATE, CHARACTERS, ORIGIN = range(4)
 
 # A state's flags.
-EXPANDED, ACCEPTING, BETWEEN_CHARACTERS = 1, 2, 4
+EXPANDED, ACCEPTING, ANY_STATE, BETWEEN_CHARACTERS = 1, 2, 4, 8
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -31,12 +31,12 @@ def _compiled(function: _Function) -> _Function:
 
 @_compiled
 def walk(
-    trie: Ints, height: int, table: Ints, flags: Ints, walks: Ints, leave_anywhere: bool
+    trie: Ints, height: int, table: Ints, flags: Ints, walks: Ints, exit_flags: int
 ) -> tuple[Ints, Ints, Ints]:
     """Runs a DFA over all that lies below each of `walks`.
 
-    Returns the tokens that it takes (with a token in place of the node); the nodes at which it
-    accepts, or with `leave_anywhere` all nodes; and the walks that wait for a state to be expanded.
+    Returns the tokens that it takes (with a token in place of the node); the nodes at which its
+    state has one of `exit_flags`; and the walks that wait for a state to be expanded.
     """
     room = 0
     for start in walks[:, NODE]:
@@ -60,12 +60,12 @@ def walk(
                 node = trie[node, END]
                 continue
             flag = flags[state]
-            count = counts[depth - 1] + (flag >> 2)
+            count = counts[depth - 1] + flag // BETWEEN_CHARACTERS
             states[depth], counts[depth] = state, count
             taken[n_taken, NODE] = trie[node, TOKEN]
             taken[n_taken, STATE], taken[n_taken, CHARACTERS] = state, count
             n_taken += trie[node, TOKEN] >= 0
-            if flag & ACCEPTING or leave_anywhere:
+            if flag & exit_flags:
                 exits[n_exits, NODE], exits[n_exits, STATE] = node, state
                 exits[n_exits, CHARACTERS], exits[n_exits, ORIGIN] = count, origin
                 n_exits += 1
@@ -93,12 +93,6 @@ def children(trie: Ints, nodes: Ints, byte: int) -> tuple[Ints, Ints]:
                     tokens.append(trie[node, TOKEN])
             node = trie[node, END]
     return np.array(inner, np.int32), np.array(tokens, np.int32)
-
-
-@_compiled
-def inner_nodes(trie: Ints, nodes: Ints) -> Ints:
-    """Those of `nodes` that have children, each once and in order."""
-    return np.unique(nodes[trie[nodes, END] > nodes + 1])
 
 
 @_compiled

@@ -68,7 +68,7 @@ class Masks:
         for heads, place in pending:
             spend(3 * len(heads))
             for state, stack in heads:
-                scan = scan_of(state, place)
+                scan = scan_of(state, place, stack.is_end)
                 yield scan
                 for follow, beyond in scan.exits:
                     after = stack.push(follow)

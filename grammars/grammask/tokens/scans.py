@@ -18,9 +18,18 @@ from grammask.automata.symbols import Finished, OneToken, State, Symbol
 from grammask.automata.terms import ANY_CHAR
 from grammask.automata.unused import Unused
 from grammask.automata.words import Words
-from grammask.limits import spend
+from grammask.limits import UNBOUNDED, spend
 from grammask.tokens import kernels
-from grammask.tokens.kernels import CHARACTERS, NODE, ORIGIN, STATE, TOKEN, Ints
+from grammask.tokens.kernels import (
+    ACCEPTING,
+    ANY_STATE,
+    CHARACTERS,
+    NODE,
+    ORIGIN,
+    STATE,
+    TOKEN,
+    Ints,
+)
 from grammask.tokens.table import Table, Walk
 from grammask.tokens.trie import Frontier, Trie
 
@@ -54,8 +63,7 @@ class ScanCache:
         self.blank_mask = self.mask_of(self.blank_tokens)
         self.store = Store(trie)
         # Numba compiles each kernel at its first call, which should not be in somebody's reply.
-        self.store.table.walk(shared_lexeme(ANY_CHAR), trie.root)
-        trie.frontier(trie.root.nodes)
+        self.store.table.walk(shared_lexeme(ANY_CHAR), trie.root, ACCEPTING)
         trie.child(trie.root.nodes, 0)
 
     def mask_of(self, tokens: Iterable[int] | Ints) -> Ints:
@@ -83,31 +91,33 @@ class Scanner:
         self._own = Store(common.trie)
         self._own_limit = kept_bytes
 
-    def scan(self, state: State, frontier: Frontier) -> Scan:
+    def scan(self, state: State, frontier: Frontier, last: bool = False) -> Scan:
+        """If nothing can follow the lexeme, `last` saves listing what may be all of the trie."""
         store = self._common.store if state.shared else self._own
-        key = (state.mask_key(self._trie.height), frontier)
+        key = (state.mask_key(self._trie.height), frontier, last)
         scan = store.scans.get(key)
         if scan is None:
-            scan = self._scan(state, frontier, store)
+            scan = self._scan(state, frontier, store, last)
             if store.kept_bytes > (_SHARED_BYTES if state.shared else self._own_limit):
                 store.scans, store.walks, store.kept_bytes = {}, {}, 0
             store.kept_bytes += 400 + (0 if scan.mask is None else scan.mask.nbytes)
             store.scans[key] = scan
         return scan
 
-    def _scan(self, state: State, frontier: Frontier, store: Store) -> Scan:
+    def _scan(self, state: State, frontier: Frontier, store: Store, last: bool) -> Scan:
         match state:
             case Words():
                 return _scan_words(state, frontier)
             case DfaState():
-                walk = store.table.walk(state, frontier)
+                alike = state.mask_key(self._trie.height)
+                walk = store.table.walk(alike, frontier, 0 if last else ACCEPTING)
                 return self._from_walk(state, frontier, walk.taken[:, NODE], walk.exits[:, NODE])
             case Counted():
                 return self._scan_counted(state, frontier, store)
             case Unused():
                 return self._scan_unused(state, frontier)
             case Free():
-                return self._scan_free(state, frontier, store)
+                return self._scan_free(state, frontier, store, last)
             case OneToken() if frontier.at_token_start:
                 spend(len(state.tokens) // 20)
                 return Scan(by_id=self._common.mask_of(state.tokens))
@@ -128,12 +138,12 @@ class Scanner:
         return scan
 
     def _kept_walk(
-        self, state: DfaState, frontier: Frontier, store: Store, leave_anywhere: bool = False
+        self, state: DfaState, frontier: Frontier, store: Store, exit_flags: int = ACCEPTING
     ) -> Walk:
-        key = (state, frontier, leave_anywhere)
+        key = (state, frontier, exit_flags)
         walk = store.walks.get(key)
         if walk is None:
-            walk = store.walks[key] = store.table.walk(state, frontier, leave_anywhere)
+            walk = store.walks[key] = store.table.walk(state, frontier, exit_flags)
             store.kept_bytes += walk.taken.nbytes + walk.exits.nbytes
         return walk
 
@@ -174,15 +184,23 @@ class Scanner:
         return self._without(inner, banned, [(follow, place) for place in exits])
 
     def _in_doubt(self, state: Unused, frontier: Frontier, inner: Scan) -> Scan:
-        if isinstance(state.inner, DfaState) and state.inner.endless:
-            store = self._common.store if state.inner.shared else self._own
-            ends = self._kept_walk(state.inner, frontier, store).exits[:, NODE]
-            return Scan(inner.tokens, inner.mask, doubtful=self._tokens_from(ends))
-        return Scan(doubtful=self._tokens_from(frontier.nodes))
+        """Doubts the tokens that finish the word, or leave so few endings that all may be used."""
+        lexeme, room = state.inner, UNBOUNDED
+        if isinstance(lexeme, Counted):
+            room = lexeme.most - 2  # for one more character, and the quote
+            lexeme = lexeme.inner
+        if not isinstance(lexeme, DfaState):
+            beyond = [t for _, place in inner.exits for t in self._tokens_from(place.nodes)]
+            return Scan(doubtful=[*inner.tokens, *beyond])
+        walk = self._kept_walk(lexeme, frontier, self._common.store if lexeme.shared else self._own)
+        tight = walk.taken[walk.taken[:, CHARACTERS] > room] if lexeme.endless else walk.taken
+        doubtful = tight[:, NODE].tolist() + self._tokens_from(walk.exits[:, NODE])
+        return Scan(inner.tokens, inner.mask, doubtful=doubtful)
 
-    def _scan_free(self, state: Free, frontier: Frontier, store: Store) -> Scan:
+    def _scan_free(self, state: Free, frontier: Frontier, store: Store, last: bool) -> Scan:
         """Every token is fine, except that one which fires a trigger must suit what follows."""
-        walk = self._kept_walk(state.search, frontier, store, state.accepting)
+        exit_flags = ANY_STATE if state.accepting and not last else ACCEPTING
+        walk = self._kept_walk(state.search, frontier, store, exit_flags)
         fired = np.array([each.accepting for each in walk.states])[walk.exits[:, STATE]]
         scan = self._from_walk(state, frontier, walk.taken[:, NODE], walk.exits[~fired, NODE])
 

@@ -41,7 +41,7 @@ class Table:
         self._flags = np.empty(0, np.int32)
         self._lock = threading.Lock()
 
-    def walk(self, state: DfaState, frontier: Frontier, leave_anywhere: bool = False) -> Walk:
+    def walk(self, state: DfaState, frontier: Frontier, exit_flags: int) -> Walk:
         """Expands only those states that some token reaches and goes past."""
         trie = self._trie
         taken, exits = [], []
@@ -53,7 +53,7 @@ class Table:
                 for number in set(walks[:, STATE].tolist()):
                     self._expand(number)
                 more_taken, more_exits, walks = kernels.walk(
-                    trie.nodes, trie.height, self._rows, self._flags, walks, leave_anywhere
+                    trie.nodes, trie.height, self._rows, self._flags, walks, exit_flags
                 )
                 spend(10 + (len(more_taken) + 5 * len(walks)) // 50)
                 taken.append(more_taken)
@@ -71,7 +71,8 @@ class Table:
                 self._rows = np.concatenate([self._rows, np.empty((more, 256), np.int32)])
                 self._flags = np.concatenate([self._flags, np.empty(more, np.int32)])
             self._flags[number] = (
-                kernels.ACCEPTING * state.accepting
+                kernels.ANY_STATE
+                | kernels.ACCEPTING * state.accepting
                 | kernels.BETWEEN_CHARACTERS * state.between_characters
             )
             self._states.append(state)

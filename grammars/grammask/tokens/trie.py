@@ -17,6 +17,7 @@ class Trie:
         self._pieces = pieces
         self.nodes = _depth_first_nodes(pieces)
         self.height = int(self.nodes[:, DEPTH].max())
+        self._has_children = self.nodes[:, END] > np.arange(1, len(self.nodes) + 1)
         self._forget_frontiers()
 
     def _forget_frontiers(self) -> None:
@@ -26,8 +27,10 @@ class Trie:
 
     def frontier(self, nodes: Ints) -> Frontier | None:
         """None if no token goes on past any of `nodes`."""
-        inner = kernels.inner_nodes(self.nodes, np.ascontiguousarray(nodes))
-        return self._interned(inner) if len(inner) else None
+        inner = np.sort(nodes[self._has_children[nodes]])
+        if not len(inner):
+            return None
+        return self._interned(inner[np.append(True, inner[1:] != inner[:-1])])
 
     def _interned(self, nodes: Ints) -> Frontier:
         key = nodes.tobytes()
