@@ -36,7 +36,7 @@ class Reply:
     def __init__(self, request: Request, choice: int, backend: Backend, stats: Stats) -> None:
         self.tokens = list(request.prompt)  # and then the reply's
         self.room = request.token_limit(backend.context.size)
-        self.matcher = request.grammar.matcher() if request.grammar else None
+        self.matcher: grammask.Matcher | None = None  # from `start` on
         # Decided but not yet appended. They wait for their logprobs, or for the next step.
         self.forced: deque[int] = deque()
         self.reason: Literal["stop", "length"] | None = None
@@ -58,6 +58,8 @@ class Reply:
         )
 
     def start(self) -> None:
+        if grammar := self._request.grammar:
+            self.matcher = grammar.matcher()  # which may compile it afresh
         self._append_forced()
 
     def choose(self, row: int, guess: int | None) -> Callable[[], None]:
