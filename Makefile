@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools
+.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools soak isolation fuzz fuzz-api
 
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
@@ -39,6 +39,18 @@ check-docker: .venv/.installed-dev build/portable/.built
 
 check-ray: .venv-ray/.installed
 	.venv-ray/bin/pytest tests/deployment/check_ray.py -rP --disable-warnings $(ARGS)
+
+soak: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.reliability.soak $(ARGS)
+
+isolation: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.reliability.isolation $(ARGS)
+
+fuzz: .venv/.installed-dev .venv/.installed-fuzz
+	$(BIN)/python -m benchmarks.reliability.fuzz $(ARGS)
+
+fuzz-api: .venv/.installed-dev .venv/.installed-fuzz
+	$(BIN)/python -m benchmarks.reliability.openapi $(ARGS)
 
 .venv/.installed: pyproject.toml constraints.txt
 	@echo "Installing into .venv. The first build of llama.cpp takes about 10 minutes."

@@ -1,6 +1,7 @@
 """The life of the server's process: bind, load, serve, drain, exit."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import math
@@ -32,6 +33,7 @@ def serve(settings: Settings) -> None:
                 "Anyone who can reach %s can use this server. Set --api-key.", settings.host
             )
         model = load_model(settings)
+        gc.freeze()  # a full collection pauses every stream, and need not visit all this
         try:
             # Uvicorn raises its signal again once it has drained, which would make that a failure.
             for stop in (signal.SIGINT, signal.SIGTERM):
