@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from gramserve.api import limits, peers
 from gramserve.api.errors import invalid, unsupported
@@ -22,9 +22,19 @@ LogitBias = Annotated[
     dict[TokenIdText, Annotated[float, Field(ge=_BAN, le=-_BAN)]],
     Field(fail_fast=True, json_schema_extra={"additionalProperties": False}),
 ]
-TokenLimit = Annotated[int, Field(ge=1, lt=2**63)] | Literal[-1]  # -1 is llama-server's "none"
 TopLogprobs = Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)]
 ChoiceCount = Annotated[int, Field(ge=1, le=limits.CHOICES)]
+
+
+def _not_zero(limit: int) -> int:
+    if not limit:
+        raise ValueError("it must be at least 1, or -1 for no limit")
+    return limit
+
+
+TokenLimit = Annotated[
+    int, Field(ge=-1, lt=2**63, json_schema_extra={"not": {"const": 0}}), AfterValidator(_not_zero)
+]
 
 
 class Trigger(Closed):

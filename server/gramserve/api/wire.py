@@ -26,10 +26,15 @@ class Wire(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
+    def _tidy(cls, data: Any) -> Any:
+        """Drop nulls, and read 60.0 as 60: JSON has one type of number."""
         if not isinstance(data, dict):
             return data
-        return {name: value for name, value in data.items() if value is not None}
+        return {
+            name: int(value) if isinstance(value, float) and value.is_integer() else value
+            for name, value in data.items()
+            if value is not None
+        }
 
 
 class Closed(Wire):

@@ -42,6 +42,13 @@ def test_fields_that_ask_for_nothing_pass(server):
     assert server.say(**idle, user="u", cache_prompt=True, max_tokens=-1) == "Hello there."
 
 
+def test_a_whole_number_may_have_a_point(server):
+    reply = server.chat(max_tokens=1.0, n=2.0, top_k=40.0, seed=7.0).json()
+    assert [choice["message"]["content"] for choice in reply["choices"]] == ["Hello"] * 2
+    for wrong in (1.5, "60"):
+        assert "integer" in refusal(server.chat(max_tokens=wrong))["message"]
+
+
 def test_nul_is_text_like_any_other(server):
     server.say("before\0after")
     assert "before\0after" in server.model.prompts[-1]
