@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools soak isolation fuzz fuzz-api
+.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools soak isolation refusals fuzz fuzz-api
 
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
@@ -45,6 +45,9 @@ soak: .venv/.installed-dev
 
 isolation: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.reliability.isolation $(ARGS)
+
+refusals: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.reliability.refusals
 
 fuzz: .venv/.installed-dev .venv/.installed-fuzz
 	$(BIN)/python -m benchmarks.reliability.fuzz $(ARGS)
