@@ -6,8 +6,8 @@
     parser = turn.parser()                # for each choice
     parser.feed(text), parser.finish()    # lists of deltas
 
-Reading order: `conversation`, `dialects`, `chat`; then `prompt` for the way in, and `shape`,
-`grammar` and `parser` for the way out.
+Reading order: `conversation`, `dialects`, `chat`; then `prompt` and `history` for the way in, and
+`shape`, `grammar` and `parser` for the way out.
 """
 
 from gramserve.chat.chat import Chat, Turn

@@ -7,29 +7,22 @@ arguments end when that matcher says so. So finished arguments are valid by cons
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import grammask
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.dialects import PYTHON_SCALARS
+from gramserve.chat.shape import ReplyShape
 from gramserve.chat.tagged import read_tagged
 from gramserve.chat.writing import escaped
-
-if TYPE_CHECKING:
-    from gramserve.chat.shape import ReplyShape
 
 Emit = Callable[[str], None]
 
 
-def read_arguments(
-    cursor: Cursor, shape: ReplyShape, schema: grammask.JsonSchema, emit: Emit
-) -> Waiting[None]:
+def read_arguments(cursor: Cursor, shape: ReplyShape, tool: str, emit: Emit) -> Waiting[None]:
     notation = shape.dialect.calls.arguments
-    as_json = replace(schema, notation=None, whitespace="flexible") if notation else schema
     if isinstance(notation, grammask.Tagged):
-        return read_tagged(cursor, shape, as_json, notation, emit)
-    output = _Output(shape.matcher(as_json), emit)
+        return read_tagged(cursor, shape, tool, notation, emit)
+    output = _Output(shape.json_matcher(tool), emit)
     if isinstance(notation, grammask.BareKeys):
         return _read_bare_keys(cursor, notation.quote, output)
     return _read_json(cursor, output)

@@ -6,8 +6,9 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+import grammask
+from gramserve.backend import Tokenizer
 from gramserve.chat.conversation import Conversation
 from gramserve.chat.detect import choose_dialect
 from gramserve.chat.grammar import reply_constraint
@@ -16,11 +17,7 @@ from gramserve.chat.prompt import Prompter
 from gramserve.chat.shape import ReplyShape, reply_shape
 from gramserve.chat.shield import Shield
 from gramserve.chat.template import CHATML, Template
-
-if TYPE_CHECKING:
-    import grammask
-    from gramserve.backend import Tokenizer
-    from gramserve.engine import Thinking
+from gramserve.engine import Thinking
 
 logger = logging.getLogger(__name__)
 

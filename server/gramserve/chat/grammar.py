@@ -6,15 +6,10 @@ bypassed. So a reply that starts with the reasoning marker is always held to be 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import grammask
+from grammask import Part
 from gramserve.chat.dialects import ID, ID_PATTERN, NAME, Dialect
-
-if TYPE_CHECKING:
-    from gramserve.chat.shape import ReplyShape
-
-    Part = grammask.Constraint | str
+from gramserve.chat.shape import ReplyShape
 
 
 def reply_constraint(shape: ReplyShape) -> grammask.Constraint | None:

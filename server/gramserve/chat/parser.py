@@ -11,16 +11,13 @@ import secrets
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from gramserve.chat.arguments import read_arguments
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.deltas import ArgumentsDelta, CallStart, ContentDelta, Delta, ReasoningDelta
 from gramserve.chat.dialects import ID, ID_PATTERN, NAME, NAME_CHARACTER, Calls
 from gramserve.chat.grammar import calls_constraint
-
-if TYPE_CHECKING:
-    from gramserve.chat.shape import ReplyShape
+from gramserve.chat.shape import ReplyShape
 
 
 class ReplyParser:
@@ -126,8 +123,7 @@ class ReplyParser:
         while (name := (yield from self._next_head())) in self._shape.tools:
             self._deltas.append(CallStart(self._calls, f"call_{secrets.token_hex(12)}", name))
             self._calls += 1
-            schema = self._shape.tools[name]
-            yield from read_arguments(self._cursor, self._shape, schema, self._arguments)
+            yield from read_arguments(self._cursor, self._shape, name, self._arguments)
 
     def _next_head(self) -> Waiting[str]:
         """Reads the fixed text before a call's arguments. Returns the tool's name, if any."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,7 @@ class ReplyShape:
     barred: tuple[str, ...]  # tools that were offered, but may not be called
     must_call: bool
     parallel: bool
+    _json_matchers: dict[str, grammask.Matcher] = field(default_factory=dict, init=False)
 
     @property
     def is_prose(self) -> bool:
@@ -56,6 +57,15 @@ class ReplyShape:
 
     def matcher(self, constraint: grammask.Constraint) -> grammask.Matcher:
         return grammask.compile(constraint, self.vocabulary).matcher()
+
+    def json_matcher(self, tool: str) -> grammask.Matcher:
+        """For the tool's arguments as the client gets them. Many calls share one compilation."""
+        if tool not in self._json_matchers:
+            schema = self.tools[tool]
+            if schema.notation:
+                schema = replace(schema, notation=None, whitespace="flexible")
+            self._json_matchers[tool] = self.matcher(schema)
+        return self._json_matchers[tool].copy()
 
     def _triggers_of(self, names: tuple[str, ...]) -> tuple[str, ...]:
         calls = self.dialect.calls

@@ -9,15 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import grammask
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.dialects import PYTHON_SCALARS
+from gramserve.chat.shape import ReplyShape
 from gramserve.chat.writing import escaped
-
-if TYPE_CHECKING:
-    from gramserve.chat.shape import ReplyShape
 
 _MAX_READINGS = 64
 # The keywords by which one member's type can decide what another may be.
@@ -132,15 +130,15 @@ class _Reader:
 def read_tagged(
     cursor: Cursor,
     shape: ReplyShape,
-    schema: grammask.JsonSchema,
+    tool: str,
     tags: grammask.Tagged,
     emit: Callable[[str], None],
 ) -> Waiting[None]:
     not_a_string = {"type": ["object", "array", "number", "boolean", "null"]}
     reader = _Reader(tags, shape.matcher(grammask.JsonSchema(not_a_string)))
-    root = schema.schema
+    root = shape.tools[tool].schema
     members_are_tied = isinstance(root, Mapping) and not _TYING_KEYWORDS.isdisjoint(root)
-    readings = list(_Reading(_Place.BETWEEN, shape.matcher(schema)).then("{", _Place.BETWEEN))
+    readings = list(_Reading(_Place.BETWEEN, shape.json_matcher(tool)).then("{", _Place.BETWEEN))
 
     while character := (yield from cursor.character()):
         readings = [after for reading in readings for after in reader.step(reading, character)]

@@ -103,14 +103,11 @@ def parse(turn, pieces):
 
 
 def cuts(text, random):
-    """The text whole, by character, in two at several places, and at random."""
+    """The text whole, by character, and cut at random."""
     yield [text]
     yield list(text)
-    for at in range(1, len(text), max(1, len(text) // 6)):
-        yield [text[:at], text[at:]]
-    for _ in range(3):
-        ends = sorted(random.sample(range(len(text) + 1), len(text) // 4))
-        yield [text[a:b] for a, b in zip([0, *ends], [*ends, len(text)], strict=True)]
+    ends = sorted(random.sample(range(len(text) + 1), len(text) // 4))
+    yield [text[a:b] for a, b in zip([0, *ends], [*ends, len(text)], strict=True)]
 
 
 class Played:

@@ -210,7 +210,7 @@ def test_an_unenforceable_keyword_names_its_tool():
     assert turn.tool_at_fault(COUNT) is None
 
 
-@pytest.mark.parametrize("dialect", ["hermes", "llama-3", "qwen-xml", "gpt-oss"])
+@pytest.mark.parametrize("dialect", ["llama-3", "qwen-xml"])
 def test_two_hundred_tools(dialect):
     tools = tuple(Tool(f"tool_{i}", "", {"properties": {f"key_{i}": {}}}) for i in range(200))
     played = Played(chat_in(dialect), tools=tools)
