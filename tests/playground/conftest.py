@@ -20,24 +20,29 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def context(browser):
-    return browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+def page(browser):
+    page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+    page.set_default_timeout(15_000)
+    return page
 
 
 @pytest.fixture
-def visit(context):
+def visit(page):
     """Opens the page at a URL. An uncaught error or a breach of the policy fails the test."""
-    page, faults = context.new_page(), []
+    faults = []
 
-    def note(line):
+    def on_console(line):
         if line.type == "error" and not line.text.startswith("Failed to load resource"):
             faults.append(line.text)
 
-    page.on("console", note)
-    page.on("pageerror", lambda error: faults.append(error))
-    page.set_default_timeout(15_000)
+    def on_error(error):
+        faults.append(error)
+
+    page.on("console", on_console)
+    page.on("pageerror", on_error)
     yield lambda url: Driver(page, url)
-    page.close()
+    page.remove_listener("console", on_console)
+    page.remove_listener("pageerror", on_error)
     assert not faults
 
 

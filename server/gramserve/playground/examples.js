@@ -3,8 +3,8 @@
 export const EXAMPLES = {
   regex: {
     language: "regex",
-    prompt: "On what date did the first person walk on the Moon?",
-    source: String.raw`(January|February|March|April|May|June|July|August|September|October|November|December) \d{1,2}, \d{4}`,
+    prompt: "In what year did Neil Armstrong walk on the Moon?",
+    source: String.raw`It was in (19|20)\d\d\.`,
   },
 
   schema: {
@@ -38,11 +38,11 @@ value  ::= [0-9]{1,3} | "'" [A-Za-z ]{1,20} "'"`,
 
   triggers: {
     language: "regex",
-    prompt: "In one sentence, say when the first person walked on the Moon.",
-    triggerKind: "pattern",
-    trigger: "Moon.* (?:on|in) ",
+    prompt: "What is the capital of France?",
+    triggerKind: "word",
+    trigger: " is",
     triggerStart: "after",
-    source: String.raw`\d{4}-\d{2}-\d{2}\.`,
+    source: String.raw` [A-Z][a-z]+ \(population: \d{1,2}\.\d million\)\.`,
   },
 
   tools: {

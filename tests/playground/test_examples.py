@@ -1,0 +1,38 @@
+"""Each example, untouched, on real weights."""
+
+import json
+import re
+
+import jsonschema
+
+from tests.server.conftest import live  # noqa: F401
+
+
+def test_every_example_finishes_with_a_valid_reply(visit, live):  # noqa: F811
+    playground = visit(live.url)
+
+    def run(tab):
+        reply = playground.run(tab)
+        assert playground.text("#status").startswith("Finished"), reply
+        assert not playground.texts(".note")
+        return reply, playground.page.input_value("#source")
+
+    reply, pattern = run("regex")
+    assert re.fullmatch(pattern, reply)
+
+    reply, schema = run("schema")
+    jsonschema.validate(json.loads(reply), json.loads(schema))
+
+    reply, _ = run("grammar")
+    assert re.fullmatch(r"SELECT [a-z, ]+ FROM users WHERE \w+ [<=>] (\d+|'.+');", reply)
+
+    reply, pattern = run("triggers")
+    fired = re.search(playground.page.input_value("#trigger"), reply)
+    assert re.fullmatch(pattern, reply[fired.end() :])
+    assert playground.page.locator("#tokens .trigger").count() == 1
+
+    _, tools = run("tools")
+    functions = {tool["function"]["name"]: tool["function"] for tool in json.loads(tools)}
+    name = playground.texts("#calls b")[0]
+    arguments = playground.texts("#calls li")[0].removeprefix(name)
+    jsonschema.validate(json.loads(arguments), functions[name]["parameters"])
