@@ -49,7 +49,13 @@ def test_awkward_text_arrives_unchanged(playground, server, execute):
 
 def test_triggers_and_settings_are_copied(playground, server, execute):
     server.model.script = "Hello $(a) one two three"
-    playground.set("triggers", trigger=r"\$\(a\)", source=r"\\'[a-z ]{30}", maxTokens="12")
+    playground.set(
+        "triggers",
+        triggerKind="pattern",
+        trigger=r"\$\(a\)",
+        source=r"\\'[a-z ]{30}",
+        maxTokens="12",
+    )
     reply = playground.run()
     assert reply.startswith("Hello $(a)\\'")
     assert playground.text("#status").startswith("Cut off")

@@ -23,7 +23,7 @@ def test_byte_offsets(playground):
     assert_placed(playground, r"é中😀(a)«\»1", tab="regex")
     assert_placed(playground, 'root ::= "é😀" more\nmore ::= "中" «a»bsent', tab="grammar")
     assert_placed(playground, "\ufeffroot ::= «a»bsent")
-    assert_placed(playground, r"😀(a)«\»1", tab="triggers", control="trigger")
+    assert_placed(playground, r"😀(a)«\»1", "trigger", tab="triggers", triggerKind="pattern")
     assert_placed(playground, r"é(a)«\»1", trigger="go")
 
 
