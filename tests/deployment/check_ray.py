@@ -123,7 +123,7 @@ def test_a_stream_arrives_while_it_runs_and_stops_when_its_client_leaves(http):
     body = QUESTION | {"regex": r"(\d,){900}", "stream": True}
     with http.stream("POST", "/v1/chat/completions", json=body) as response:
         lines = response.iter_lines()
-        assert any('"content":","' in line for line in lines)
+        assert any(re.search(r'"content":"\d', line) for line in lines)
         assert running()
     wait_for(lambda: not running(), 10)
 
