@@ -22,9 +22,19 @@ from rich.table import Table
 
 import grammask
 from benchmarks.corpus import maskbench, official_suite, written
+from grammask.automata import charset, encoding
+from grammask.syntax import unicode
 from gramserve.backend.load import load_tokenizer
 from gramserve.backend.model import Model
 from tests.shared import SHARED
+
+CHARACTER_CLASS_CACHES = [
+    charset._cached_partition,
+    encoding.first_decoder,
+    encoding.next_decoder,
+    unicode.with_property,
+    unicode.in_either_case,
+]
 
 Steps = tuple[Callable[[], object], Callable[[int], bool]]
 """A new text's two calls: fill the mask, and take a token."""
@@ -88,7 +98,11 @@ def run(engine: Any, case: dict[str, Any], instances: Sequence[Sequence[int]]) -
     start = engine.compile(case["schema"])
     result = Result(perf_counter_ns() - began, compiled=start is not None)
     for test, tokens in zip(case["tests"], instances, strict=True) if start else ():
-        accepted = replay(*start(), engine.mask, tokens, result.token_ns)
+        try:
+            accepted = replay(*start(), engine.mask, tokens, result.token_ns)
+        except grammask.TooComplex:
+            print(f"Too complex in mid-text: {case['name']}")
+            continue
         result.right += accepted == test["valid"]
         result.invalid_accepted += accepted and not test["valid"]
     result.passed = result.compiled and result.right == len(instances)
@@ -115,9 +129,16 @@ def run_all(
         instances = [tokenize(test["data"]) for test in case["tests"]]
         for name, engine in engines.items():
             results[name].append(run(engine, case, instances))
-        gc.collect()  # this grammar's terms go, so that no schema warms the next
-        gc.freeze()  # what is left is the vocabulary's caches, which need no second look
+        forget_the_schema()
     return results
+
+
+def forget_the_schema() -> None:
+    """Leaves warm only the vocabulary, and the lexemes that come from no schema."""
+    for cache in CHARACTER_CLASS_CACHES:
+        cache.cache_clear()
+    gc.collect()
+    gc.freeze()  # or each of these collections would go over the vocabulary again
 
 
 def speeds(results: Sequence[Result]) -> dict[str, float]:

@@ -55,16 +55,26 @@ class CompiledGrammar:
 
     def _build(self) -> None:
         context, limits = Context(self._vocabulary), self._limits
-        with Meter(limits, limits.compile_work, "compiling"):
+        meter = Meter(limits, limits.compile_work, "compiling")
+        with meter:
             root = _Lowering(context).symbol(self._constraint)
+        self._meter, self._compiled_bytes = meter, meter.kept_bytes
         self.warnings, self.notes = tuple(context.warnings), tuple(context.notes)
         reserved, token_triggers = frozenset(context.reserved), frozenset(context.token_triggers)
         self._grammar = Grammar(root, self._vocabulary, limits, reserved, token_triggers)
 
+    @property
+    def kept_bytes(self) -> int:
+        """An estimate of its states' memory, for a cache of grammars. It grows with use."""
+        return self._meter.kept_bytes
+
     def matcher(self) -> Matcher:
-        if self._grammar.meter.kept_bytes > self._limits.cache_bytes // 4:
-            self._build()  # earlier texts' states go when their matchers do
-        return Matcher(self._grammar, self._grammar.start)
+        """Cheap, but for a new compilation once earlier texts have left too many states behind."""
+        limits = self._limits
+        if self.kept_bytes - self._compiled_bytes > limits.cache_bytes // 4:
+            self._build()
+        grammar, meter = self._grammar, Meter(limits, limits.mask_work, "one step", self._meter)
+        return Matcher(grammar, meter, grammar.start)
 
 
 class _Lowering:

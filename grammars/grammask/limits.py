@@ -1,6 +1,6 @@
 """Every budget, and the meter that holds work to them.
 
-Work is counted, never timed, so a constraint is taken or refused alike on every machine. One unit
+Work is counted, never timed, so load and hardware do not decide what is refused. One unit
 is roughly a microsecond of Python. Code that loops or allocates calls `spend`, which raises once
 the meter running on this thread is empty; whatever was cached up to then stays valid.
 """
@@ -31,10 +31,10 @@ class Limits:
     """Work for one compilation: a second or two."""
 
     mask_work: int = 750_000
-    """Work for one mask or token. Other requests wait for it, so it stays under a second."""
+    """Work for one mask or token. Under a second."""
 
     cache_bytes: int = 256 << 20
-    """States and masks kept for one grammar."""
+    """States that one compilation, or one text, may add to a grammar."""
 
 
 DEFAULT_LIMITS = Limits()
@@ -51,9 +51,13 @@ _running = _Running()
 
 
 class Meter:
-    """Allows `work` units to each `with` block, and adds up the memory that they keep."""
+    """Allows `work` units to each `with` block, and adds up the memory that they keep.
 
-    def __init__(self, limits: Limits, work: int, job: str) -> None:
+    That memory also goes to `total`, but is not held against other meters that share it.
+    """
+
+    def __init__(self, limits: Limits, work: int, job: str, total: Meter | None = None) -> None:
+        self._total = total
         self.limits = limits
         self.kept_bytes = 0
         self.work = work
@@ -70,6 +74,8 @@ class Meter:
 
     def charge(self, work: int, kept_bytes: int) -> None:
         self.kept_bytes += kept_bytes
+        if self._total:
+            self._total.kept_bytes += kept_bytes
         _running.work_left -= work
         if _running.work_left < 0:
             raise TooComplex(f"too complex: {self._job} takes over {self.work:,} units of work")

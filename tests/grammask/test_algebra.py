@@ -17,7 +17,7 @@ PATTERNS = st.recursive(
     lambda inner: st.one_of(
         st.builds("{}{}".format, inner, inner),
         st.builds("({}|{})".format, inner, inner),
-        st.builds("({}){}".format, inner, st.sampled_from(["*", "+", "?", "{2,3}"])),
+        st.builds("({}){}".format, inner, st.sampled_from(["*", "+", "?", "{2,3}", "{0,3}"])),
     ),
     max_leaves=5,
 )
@@ -41,8 +41,8 @@ def test_products_agree_with_interegular(left, right, subtract):
 
 def test_lengths_follow_a_period_for_ever():
     term = fullmatch("x|(aaa)*bb(ccccc)?")
-    lengths = Lengths(term)
+    lengths = Lengths.of(term)
     possible = {1} | {3 * n + 2 + tail for n in range(400) for tail in (0, 5)}
     for least in [*range(20), 999, 1000, 1001]:
         assert lengths.first(term, least) == min(n for n in possible if n >= least)
-    assert Lengths(finite := fullmatch("a{2,4}")).first(finite, 5) is None
+    assert Lengths.of(finite := fullmatch("a{2,4}")).first(finite, 5) is None

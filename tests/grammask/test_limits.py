@@ -31,6 +31,7 @@ def in_place(levels):
     return {"$defs": {"0": {"type": "null"}, **definitions}, **below[levels]}
 
 
+OVERLAPPING_CLASSES = "|".join(f"[Ā-{chr(0x101 + n)}]" for n in range(3000))
 LEVELS = [f'r{n} ::= r{n + 1} "a" | r{n + 1} "b"' for n in range(25)]
 
 
@@ -39,7 +40,10 @@ LEVELS = [f'r{n} ::= r{n + 1} "a" | r{n + 1} "b"' for n in range(25)]
     [
         (Regex("(a|b)*a(a|b){40}"), "ba" * 30 + "a" + "b" * 40),
         (Regex("(?:(?=.*x)a|a|(?!b)[a-c])*x"), "a" * 3000 + "x"),
-        (grammask.Choice([f"{n:06}" for n in range(20_000)]), "012345"),
+        (
+            grammask.Choice([f"/a/long/prefix/{n:06}" for n in range(20_000)]),
+            "/a/long/prefix/012345",
+        ),
         (Regex("(a{1000}){1000}|a{300}"), "a" * 300),
         (JsonSchema(shared_reference(25)), '{"next":' * 25 + "null" + ',"b":null}' * 25),
         (JsonSchema(in_place(25)), "null"),
@@ -78,6 +82,8 @@ def test_what_blows_up_elsewhere_takes_little_work(constraint, text):
         ),
         (JsonSchema({"const": reduce(lambda inner, _: [inner], range(10_000), [])}), "too deep"),
         (JsonSchema({"enum": ["a" * 1000] * 2001}), "too large"),
+        (JsonSchema({"allOf": [{"multipleOf": 10**398 + n} for n in range(13)]}), "multiple"),
+        (Regex(f"(?={OVERLAPPING_CLASSES})."), "compiling takes"),
         (Regex("(?=[ab]*a[ab]{30}$)[ab]*b[ab]{30}"), "compiling takes"),
     ],
 )
@@ -97,17 +103,38 @@ def test_running_out_of_work_in_mid_text_is_an_error_that_harms_no_other_matcher
     ambiguous = Gbnf('root ::= "a" root? root?')
     grammar = grammask.compile(ambiguous, TINY, Limits(mask_work=2000))
     matcher = grammar.matcher()
-    with pytest.raises(TooComplex, match="one token"):
+    with pytest.raises(TooComplex, match="one step"):
         for _ in range(2000):
             matcher.advance(ord("a"))
     assert accepts(grammar, "aaa")
 
 
-def test_a_full_cache_ends_one_text_and_starts_afresh_for_the_next():
+def test_a_full_cache_ends_only_the_text_that_filled_it():
     grammar = grammask.compile(Regex("[ab]*a[ab]{20}"), TINY, Limits(cache_bytes=1 << 20))
+    neighbour = grammar.matcher()
     with pytest.raises(TooComplex, match="states take over"):
         grammar.matcher().advance_bytes(bytes(random.Random(0).choices(b"ab", k=5000)))
-    assert accepts(grammar, "a" * 21)
+    assert neighbour.advance_bytes(b"aab" * 7) and neighbour.can_end()
+    assert grammar.kept_bytes > 1 << 20
+    assert accepts(grammar, "a" * 21) and grammar.kept_bytes < 1 << 19
+
+
+LABEL = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+HOSTNAME = rf"^(?=.{{1,253}}$){LABEL}(?:\.{LABEL})*$"
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"format": "hostname", "pattern": HOSTNAME}, "a-b.example", "a.B"),
+        ({"pattern": r"^(\S+\s*){1,200}$", "maxLength": 2000}, "ab " * 200, "ab " * 201),
+        ({"pattern": "^a[a-z]{0,10000}$", "minLength": 3}, "abc", "ab"),
+    ],
+    ids=["hostname", "words", "long"],
+)
+def test_lengths_beside_counted_repeats(schema, valid, invalid):
+    grammar = compiled(schema)
+    assert accepts(grammar, json.dumps(valid)) and not accepts(grammar, json.dumps(invalid))
 
 
 def test_terms_go_when_their_grammar_does():

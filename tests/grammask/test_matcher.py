@@ -24,6 +24,11 @@ PERSON = JsonSchema(
 )
 
 
+def members(properties, least):
+    limits = {"minProperties": least, "additionalProperties": False}
+    return {"type": "object", "properties": properties, **limits}
+
+
 def test_the_public_names():
     assert sorted(grammask.__all__) == sorted(
         [
@@ -117,6 +122,9 @@ def test_nothing_is_forced_without_a_faithful_tokenizer(encode):
         ({"items": {"$ref": "#"}}, "[[[", "]]]"),
         ({"type": "string", "minLength": 3, "pattern": "z$"}, '"z', 'az"'),
         ({"type": "integer", "minimum": 100, "multipleOf": 7}, "1", "05"),
+        (members({"alpha": {}, "b": {}, "c": {"$ref": "#"}}, 2), "", '{"alpha":0,"b":0}'),
+        (members({"a": {"type": "array"}, "a long name": {}}, 1), "", '{"a":[]}'),
+        ({"items": {"enum": ["long", []]}, "uniqueItems": True, "minItems": 1}, "[", "[]]"),
         (Regex("(abcdef|x)y{2}"), "", "xyy"),
     ],
 )

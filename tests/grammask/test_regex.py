@@ -24,7 +24,6 @@ from tests.grammask.support import (
     vocabulary,
 )
 
-
 REPEATS = st.sampled_from(["*", "+", "?", "{2}", "{1,3}", "{2,}", "*?", "{,2}?"])
 
 

@@ -1,3 +1,4 @@
+import gc
 import json
 import random
 
@@ -133,6 +134,106 @@ def test_an_unknown_format_is_a_note():
     assert not grammar.warnings
 
 
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+TEN_KEYS = dict.fromkeys("abcdefghij", True)
+
+
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        (DRAFT_4 | {"items": {"not": {"const": 1}}}, "[2]"),
+        (
+            DRAFT_7
+            | {
+                "definitions": {"s": STRING},
+                "items": {"not": {"$ref": "#/definitions/s", "maxLength": 1}},
+            },
+            '["abc"]',
+        ),
+        (
+            {
+                "items": {
+                    "properties": TEN_KEYS,
+                    "not": {
+                        "dependentSchemas": {key: {"properties": {key: {}}} for key in TEN_KEYS},
+                        "unevaluatedProperties": False,
+                    },
+                }
+            },
+            json.dumps([TEN_KEYS]),
+        ),
+    ],
+)
+def test_a_negation_relies_on_nothing_that_is_in_doubt(schema, text):
+    assert violation(schema, text) and not taken(schema, [text])
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"items": [INTEGER, {"$ref": "#/items/0"}]},
+        {"items": [{"$anchor": "n", **INTEGER}, {"$ref": "#n"}]},
+        {"items": [{"$id": "#n", **INTEGER}, {"$ref": "#n"}]},
+        DRAFT_4
+        | {
+            "items": {"$ref": "#/not/items/properties/id"},
+            "not": {"items": {"properties": {"id": INTEGER}}, "type": "null"},
+        },
+        DRAFT_7
+        | {
+            "$id": "urn:s",
+            "$ref": "urn:s#/definitions/a",
+            "definitions": {"a": {"items": INTEGER}},
+        },
+    ],
+)
+def test_references_resolve_in_any_mix_of_drafts(schema):
+    assert taken(schema, ["[1,2]", '[1,"2"]']) == ["[1,2]"]
+
+
+def test_references_stay_in_their_scope_when_a_schema_is_read_again():
+    scoped = {
+        f"p{n}": {"$id": f"s{n}", "$defs": {"v": {"const": n}}, "allOf": [{"$ref": "#/$defs/v"}]}
+        for n in range(10)
+    }
+    odd = {f"u{n}": {"uniqueItems": True, "items": PAIR} for n in range(5)}
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50, 1, 1)  # so that freed ids are reused
+    try:
+        grammar = compiled(
+            JsonSchema({"$id": "http://x/", "properties": scoped | odd}, strict=False)
+        )
+    finally:
+        gc.set_threshold(*thresholds)
+    assert accepts(grammar, json.dumps({f"p{n}": n for n in range(10)}))
+
+
+def test_unique_items_in_a_branch_and_in_a_recursion():
+    branches = [{"items": STRING, "uniqueItems": True}, {"items": PAIR}]
+    texts = ['["a","b"]', "[{},{}]", '["a","a"]', "[]"]
+    assert taken({"type": "array", "oneOf": branches}, texts) == texts[:2]
+    assert taken({"items": {"$ref": "#"}, "uniqueItems": True}, ["[1,[1]]", "[[1,1]]"]) == [
+        "[1,[1]]"
+    ]
+
+
+def test_an_exclusive_bound_holds_for_clients_that_parse_doubles():
+    texts = ["0.9999999999999999", "0.99999999999999999999"]
+    assert taken({"exclusiveMaximum": 1}, texts) == texts[:1]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"patternProperties": {"(?<!x)a": INTEGER}, "additionalProperties": False},
+        {"oneOf": [{"properties": {"a": {"pattern": "(a)\\1"}}}], "unevaluatedProperties": False},
+    ],
+)
+def test_relaxing_a_keyword_never_tightens_its_siblings(schema):
+    assert taken(JsonSchema(schema, strict=False), ['{"a":1}'])
+
+
 def test_older_drafts():
     schema = {
         "$schema": "http://json-schema.org/draft-04/schema#",
@@ -159,6 +260,8 @@ def test_older_drafts():
         ({"items": PAIR, "uniqueItems": True}, "/uniqueItems", "scalars"),
         ({"anyOf": [{"type": "str"}]}, "/anyOf/0/type", "none of"),
         ({"properties": {"a": {"required": True}}}, "/properties/a/required", "array"),
+        (DRAFT_7 | {"prefixItems": [STRING], "items": INTEGER}, "/prefixItems", "draft-07"),
+        (DRAFT_7 | {"contains": STRING, "minContains": 0}, "/minContains", "draft-07"),
         ({"maxLength": -1}, "/maxLength", "whole number"),
         ({"minimum": float("nan")}, "/minimum", "finite"),
         ({"multipleOf": 0}, "/multipleOf", "above 0"),

@@ -64,6 +64,7 @@ def test_a_grammar_may_name_tokens(tmp_path):
     file = tmp_path / "think.gbnf"
     file.write_bytes(b'\xef\xbb\xbfroot ::= <think> "a" <[7]>?\r\n')
     status, lines = check("--grammar", file, "--text", "<think>ab")
+    assert check("--grammar", file, "--text", "<think>a<[7]>")[0] == 0
     assert status == 1 and lines[-1] == "Expected <[7]>, the end of the text."
     assert set(samples(lines)) <= {"<think>a", "<think>a<[7]>"}
 
@@ -77,6 +78,11 @@ def test_a_refused_constraint_is_pointed_at():
             "      ^",
         ],
     )
+
+
+def test_a_constraint_with_no_short_text_can_still_be_enforced():
+    status, lines = check("--regex", "(a{1000}){1000}")
+    assert status == 0 and lines[1].startswith("No samples")
 
 
 def test_terminal_controls_stay_text():

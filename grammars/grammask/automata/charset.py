@@ -5,7 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from grammask.limits import spend
+
 CharSet = tuple[int, ...]
+Blocks = tuple[tuple[CharSet, tuple[int, ...]], ...]
 
 EVERY_CHAR: CharSet = (0, 0xD800, 0xE000, 0x110000)  # surrogates have no UTF-8
 
@@ -49,9 +52,12 @@ def complement(chars: CharSet) -> CharSet:
     return difference(EVERY_CHAR, chars)
 
 
-@lru_cache(maxsize=4096)
-def partition(sets: tuple[CharSet, ...]) -> tuple[tuple[CharSet, tuple[int, ...]], ...]:
+def partition(sets: tuple[CharSet, ...]) -> Blocks:
     """Cuts overlapping sets into disjoint blocks, each with the indexes of the sets it is in."""
+    return _cached_partition(sets) if len(sets) <= 16 else _partition(sets)
+
+
+def _partition(sets: tuple[CharSet, ...]) -> Blocks:
     toggles: defaultdict[int, list[int]] = defaultdict(list)
     for index, chars in enumerate(sets):
         for boundary in chars:
@@ -62,10 +68,14 @@ def partition(sets: tuple[CharSet, ...]) -> tuple[tuple[CharSet, tuple[int, ...]
     start = 0
     for boundary in sorted(toggles):
         if inside:
+            spend(1 + len(inside) // 8)
             blocks[tuple(sorted(inside))] += (start, boundary)
         inside.symmetric_difference_update(toggles[boundary])
         start = boundary
     return tuple((tuple(block), owners) for owners, block in blocks.items())
+
+
+_cached_partition = lru_cache(maxsize=4096)(_partition)
 
 
 def plainest(chars: CharSet) -> int:

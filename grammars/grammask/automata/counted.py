@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grammask.automata.dfa import DfaState
 from grammask.automata.search import live_edges
 from grammask.automata.symbols import State
 from grammask.automata.terms import Term
 from grammask.limits import UNBOUNDED, spend
+
+_MOST_STATES = 2000
 
 PLAINEST_FIRST = bytes(
     dict.fromkeys([*range(97, 123), *range(48, 127), *range(32, 256), *range(32)])
@@ -28,25 +31,30 @@ class Lengths:
     the sequence repeats: it has `size` members, of which the last `period` come round for ever.
     """
 
-    def __init__(self, term: Term) -> None:
-        terms, self._index = [term], {term: 0}
-        sources, targets = [], []
+    @staticmethod
+    def of(term: Term) -> Lengths | None:
+        """None if the term has too many states to list."""
+        terms, index = [term], {term: 0}
+        edges = []
         for source, state in enumerate(terms):
+            if len(terms) > _MOST_STATES:
+                return None
             for _, target in live_edges(state):
                 spend(2)
-                if target not in self._index:
-                    self._index[target] = len(terms)
+                if target not in index:
+                    index[target] = len(terms)
                     terms.append(target)
-                sources.append(source)
-                targets.append(self._index[target])
-        edges = np.array([sources, targets], dtype=np.intp)
+                edges.append((source, index[target]))
+        return Lengths(index, np.array(edges, np.intp).reshape(-1, 2))
 
+    def __init__(self, index: dict[Term, int], edges: NDArray[np.intp]) -> None:
+        self._index = index
         seen: dict[bytes, int] = {}
-        row = np.array([bool(state.nullable) for state in terms])
+        row = np.array([bool(state.nullable) for state in index])
         while (key := row.tobytes()) not in seen:
-            spend(8 + len(sources) // 100, 2 * len(terms))
+            spend(8 + len(edges) // 100, 2 * len(index))
             seen[key] = len(seen)
-            row = np.bincount(edges[0][row[edges[1]]], minlength=len(terms)).astype(bool)
+            row = np.bincount(edges[row[edges[:, 1]], 0], minlength=len(index)).astype(bool)
         self.size = len(seen)
         self.period = self.size - seen[key]
         self._table = b"".join(seen)

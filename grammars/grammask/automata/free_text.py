@@ -84,6 +84,9 @@ class Free(State):
     def short_derivations(self) -> Iterable[Derivation]:
         if self.accepting:
             return [()]
+        if self._partial:
+            goes_on = ((bytes([byte]), self.step(byte)) for byte in b"\x80\xbf ")
+            return [(text, state) for text, state in goes_on if state]
         # The text may end in the start of a marker, which either helps or is in the way.
         endings = [marker[cut:] for marker in self.watch.markers for cut in range(len(marker))]
         endings += [filler + marker for marker in self.watch.markers for filler in (b" ", b"_")]

@@ -16,6 +16,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import product
+from operator import attrgetter, ge
 from weakref import WeakValueDictionary
 
 from grammask.automata import charset
@@ -33,6 +34,8 @@ _CHARS_OF_KIND = {
     OTHER: charset.complement(charset.union([WORD_CHARS, charset.of("\n")])),
 }
 
+_LONGEST_OUTLINE = 24
+
 Edge = tuple[CharSet, "Term"]
 
 
@@ -46,6 +49,10 @@ class Term:
     """What an intersection's other parts still need, beyond `shortest`. It guides searches."""
     looks_ahead = False
     looks_behind = False
+    allowances: tuple[int, ...] = ()
+    """The rounds that are left to its first few optional repeats."""
+    outline: tuple[int, ...] = ()
+    """Equal for terms that differ only in their `allowances`."""
     live: bool | None = True
     """Whether anything matches. None until `search.is_live` has looked."""
 
@@ -108,6 +115,14 @@ class _Concat(Term):
         self.shortest = min(head.shortest + rest.shortest, UNBOUNDED)
         self.longest = min(head.longest + rest.longest, UNBOUNDED)
         self._inherit((head, rest))
+        if head.allowances or rest.allowances:
+            outline = (
+                len(head.outline),
+                *(head.outline or [id(head)]),
+                *(rest.outline or [id(rest)]),
+            )
+            if len(outline) <= _LONGEST_OUTLINE:
+                self.outline, self.allowances = outline, head.allowances + rest.allowances
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         edges: list[Edge] = []
@@ -161,6 +176,8 @@ class Repeat(Term):
         self.shortest = min(body.shortest * least, UNBOUNDED)
         self.longest = min(body.longest * most, UNBOUNDED)
         self._inherit((body,))
+        if least == 0 and 1 < most < UNBOUNDED:
+            self.outline, self.allowances = (-id(body),), (most,)
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         most = self.most if self.most == UNBOUNDED else self.most - 1
@@ -357,7 +374,25 @@ def union(options: Iterable[Term]) -> Term:
             members[option] = None
     if ANYTHING in members:
         return ANYTHING
-    return _intern_set(_Union, members) if members else NOTHING
+    return _intern_set(_Union, _without_outdone(members)) if members else NOTHING
+
+
+def _without_outdone(members: dict[Term, None]) -> dict[Term, None]:
+    """Drops a term that differs from another only by having fewer rounds left.
+
+    Otherwise a state of `(\\w+ ?){1,200}` would hold every count of words that fits the text.
+    """
+    rivals: dict[Hashable, list[Term]] = {}
+    for term in sorted(
+        (t for t in members if t.allowances), key=attrgetter("allowances"), reverse=True
+    ):
+        best = rivals.setdefault(term.outline, [])
+        spend(1 + len(best))
+        if any(all(map(ge, other.allowances, term.allowances)) for other in best):
+            del members[term]
+        else:
+            best.append(term)
+    return members
 
 
 def repeat(body: Term, least: int, most: int = UNBOUNDED) -> Term:

@@ -3,40 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import groupby
 
 from grammask.automata.symbols import Derivation, State, Symbol
 from grammask.limits import spend
 
 ALL_WORDS = -1
 
+Entry = tuple[bytes, int]
+
 
 class WordTrie:
     """A trie of numbered words, split on first use. A set of words is a bit mask of numbers."""
 
-    __slots__ = ("_children", "depth", "entries", "number", "numbers")
+    __slots__ = ("_children", "depth", "entries", "number", "numbers", "shortest")
 
-    def __init__(self, entries: Sequence[tuple[bytes, int]], depth: int = 0) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], depth: int = 0, same_as: WordTrie | None = None
+    ) -> None:
+        """`entries` are sorted. `same_as` has the same ones, which saves a pass over them."""
         self.entries = entries
         self.depth = depth
-        self.number: int | None = None
-        self.numbers = 0
-        for word, number in entries:
+        self.number = entries[0][1] if entries and len(entries[0][0]) == depth else None
+        self.numbers: int = same_as.numbers if same_as else 0
+        self.shortest: bytes | None = same_as.shortest if same_as else None
+        for word, number in () if same_as else entries:
             self.numbers |= 1 << number
-            if len(word) == depth:
-                self.number = number
+            if self.shortest is None or len(word) < len(self.shortest):
+                self.shortest = word
         self._children: dict[int, WordTrie] | None = None
 
     @property
     def children(self) -> dict[int, WordTrie]:
         if self._children is None:
-            spend(2 + len(self.entries), 400)
-            groups: dict[int, list[tuple[bytes, int]]] = {}
-            depth = self.depth
-            for entry in self.entries:
-                if len(entry[0]) > depth:
-                    groups.setdefault(entry[0][depth], []).append(entry)
-            self._children = {byte: WordTrie(group, depth + 1) for byte, group in groups.items()}
+            spend(2, 400)
+            self._children = self._split()
         return self._children
+
+    def _split(self) -> dict[int, WordTrie]:
+        entries, depth = self.entries, self.depth
+        if entries and self.number is None and entries[0][0][depth] == entries[-1][0][depth]:
+            return {entries[0][0][depth]: WordTrie(entries, depth + 1, same_as=self)}
+        spend(len(entries) // 3, 8 * len(entries))
+        longer = (entry for entry in entries if len(entry[0]) > depth)
+        groups = groupby(longer, lambda entry: entry[0][depth])
+        return {byte: WordTrie(list(group), depth + 1) for byte, group in groups}
 
     def plus(self, word: bytes) -> WordTrie:
         """A trie that also has `word`, and shares all other paths with this one.
@@ -86,6 +97,8 @@ class Words(State):
         return (self.node, self.node.numbers & self.allowed, self.then)
 
     def ending(self) -> bytes:
+        if self.allowed == ALL_WORDS and self.node.shortest is not None:
+            return self.node.shortest[self.node.depth :]
         return min((text for text, _ in self._endings()), key=len)
 
     def short_derivations(self) -> Iterable[Derivation]:
@@ -100,4 +113,4 @@ class Words(State):
 
 def any_word(words: Iterable[bytes]) -> Words:
     """There must be at least one. Nothing tells them apart, so they share a number."""
-    return Words(WordTrie([(word, 0) for word in words]))
+    return Words(WordTrie([(word, 0) for word in sorted(words)]))

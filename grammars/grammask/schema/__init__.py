@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 
 from grammask.automata.symbols import Symbol
 from grammask.constraints import JsonSchema
@@ -11,6 +12,13 @@ from grammask.schema.document import Document, Keyword, KeywordError
 from grammask.schema.keywords import NEGATING
 from grammask.schema.reader import Reader
 from grammask.schema.writing.values import Writer
+
+_LEANS_ON = {
+    "properties": "additionalProperties",
+    "patternProperties": "additionalProperties",
+    "prefixItems": "items",
+}
+_EVALUATING = {*_LEANS_ON, "$ref", "$dynamicRef", "$recursiveRef", "oneOf", "if"}
 
 
 def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Remark]) -> Symbol:
@@ -52,7 +60,7 @@ def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Rema
 
 
 def _to_relax(keyword: Keyword, reader: Reader) -> list[Keyword]:
-    """The keyword, and each combinator that it lies inside."""
+    """The keyword, and all that would get stricter without it."""
     reached = {keyword.key}
     around = [keyword]
     for inner in around:
@@ -61,4 +69,12 @@ def _to_relax(keyword: Keyword, reader: Reader) -> list[Keyword]:
             if user.key not in reached:
                 reached.add(user.key)
                 around.append(user)
-    return [keyword, *(each for each in around[1:] if each.name in NEGATING)]
+    relaxed = [keyword, *(each for each in around[1:] if each.name in NEGATING)]
+    siblings = [(keyword, _LEANS_ON.get(keyword.name))]
+    if any(each.name in _EVALUATING for each in relaxed):
+        siblings += product(around, ["unevaluatedProperties", "unevaluatedItems"])
+    return relaxed + [
+        Keyword(each.subschema, name)
+        for each, name in siblings
+        if name and name in each.subschema.fields
+    ]

@@ -8,22 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import referencing
 import referencing.exceptions
-import referencing.jsonschema as drafts
 
 from grammask.errors import ConstraintError
 from grammask.limits import spend
+from grammask.schema.drafts import Draft
 
 if TYPE_CHECKING:
     from referencing._core import Resolver
 
 Schema = Mapping[str, Any]
-
-_OLDER_DRAFTS = {
-    "draft-04": drafts.DRAFT4,
-    "draft-06": drafts.DRAFT6,
-    "draft-07": drafts.DRAFT7,
-    "2019-09": drafts.DRAFT201909,
-}
 
 
 @dataclass(eq=False)
@@ -58,13 +51,10 @@ class KeywordError(ConstraintError):
 class Document:
     def __init__(self, root: Schema) -> None:
         self.root = Subschema(self, root, None)
-        dialect = str(root.get("$schema"))
-        if "draft-03" in dialect:
-            raise ConstraintError("$schema: draft 3 is not supported", "/$schema")
-        self._draft = next(
-            (draft for name, draft in _OLDER_DRAFTS.items() if name in dialect), drafts.DRAFT202012
-        )
+        self.draft = Draft(root)
+        self._specification = self.draft.specification()
         self._targets: dict[tuple[int, str], Subschema | bool] = {}
+        self._resolvers: list[Resolver[Any]] = []  # kept, so that no other gets the id of one
         self._pointers: dict[int, tuple[int, object]] = {}
 
     def resolve(self, keyword: Keyword, reference: str) -> Subschema | bool:
@@ -73,6 +63,7 @@ class Document:
             key = (id(resolver), reference)
             if key not in self._targets:
                 spend(40)
+                self._resolvers.append(resolver)
                 found = resolver.lookup(reference)
                 if not isinstance(found.contents, bool | Mapping):
                     raise KeywordError(keyword, f"{reference!r} is not a schema")
@@ -96,13 +87,15 @@ class Document:
             lineage.append(subschema)
             subschema = subschema.parent
         if subschema.resolver is None:
-            root = self._draft.create_resource(subschema.fields)
+            root = self._specification.create_resource(subschema.fields)
             subschema.resolver = referencing.Registry().resolver_with_root(root)
         resolver = subschema.resolver
         for child in reversed(lineage):
             if isinstance(child.fields.get("$id") or child.fields.get("id"), str):
                 spend(30)
-                resolver = resolver.in_subresource(self._draft.create_resource(child.fields))
+                resolver = resolver.in_subresource(
+                    self._specification.create_resource(child.fields)
+                )
             child.resolver = resolver
         return resolver
 

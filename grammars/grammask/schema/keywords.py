@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -38,11 +38,11 @@ class CircularReference(Circular, KeywordError):
         KeywordError.__init__(self, keyword, "leads back to itself without going into the value")
 
 
-class Source(Node):
-    """A subschema, as a node."""
-
+class SchemaNode(Node):
     keeps_annotations = False
     """Whether the document has an `unevaluated*` keyword, which sees every branch that matched."""
+    disputed: Set[str] = frozenset()
+    """Keywords that the named draft ignores. We obey them, but a negation cannot rely on them."""
 
     def __init__(self, subschema: Subschema) -> None:
         super().__init__(lambda: self.applied_to(EVERYTHING))
@@ -50,7 +50,15 @@ class Source(Node):
         self.values: dict[str, Any] = {}
 
     def applied_to(self, outer: Shapes) -> Shapes:
-        values, name = self.values, "type"
+        shapes = self._apply(self.values, outer)
+        if not self.disputed:
+            return shapes
+        agreed = {name: value for name, value in self.values.items() if name not in self.disputed}
+        wider = [shape.unsure() for shape in self._apply(agreed, outer) if shape not in shapes]
+        return [*shapes, *wider]
+
+    def _apply(self, values: Mapping[str, Any], outer: Shapes) -> Shapes:
+        name = "type"
         try:
             shapes = own_shapes(values, self.subschema)
             if _APPLICATORS.keys().isdisjoint(values):
@@ -92,7 +100,7 @@ class Source(Node):
     def all_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
         for node in nodes:
             # A negation is cheaper, and more often exact, the more is known of what it cuts.
-            if isinstance(node, Source) and node.negates() and not self.keeps_annotations:
+            if isinstance(node, SchemaNode) and node.negates() and not self.keeps_annotations:
                 with Nested():
                     shapes = node.applied_to(shapes)
             else:
@@ -138,7 +146,7 @@ class Source(Node):
     def unevaluated_properties(self, shapes: Shapes, node: Node) -> Shapes:
         found: list[Shape] = []
         for shape in shapes:
-            if not isinstance(shape, Objects):
+            if not (isinstance(shape, Objects) and shape.sure):
                 found.append(shape)
                 continue
             rest = Objects(
@@ -153,7 +161,7 @@ class Source(Node):
     def unevaluated_items(self, shapes: Shapes, node: Node) -> Shapes:
         found: list[Shape] = []
         for shape in shapes:
-            if not isinstance(shape, Arrays) or shape.evaluated == UNBOUNDED:
+            if not (isinstance(shape, Arrays) and shape.sure) or shape.evaluated == UNBOUNDED:
                 found.append(shape)
                 continue
             rest = _any_of([node, *shape.evaluated_if_in])
@@ -179,18 +187,18 @@ def _declaring(shape: Shape, names: tuple[str, ...] | None) -> Shape:
     return replace(shape, declared=names)
 
 
-_APPLICATORS: Mapping[str, Callable[[Source, Shapes, Any], Shapes]] = {
-    "$ref": Source.reference,
-    "const": Source.constant,
-    "enum": Source.enumeration,
-    "not": Source.negation,
-    "allOf": Source.all_of,
-    "anyOf": Source.any_of,
-    "oneOf": Source.one_of,
-    "if": Source.conditional,
-    "dependencies": Source.dependencies,
-    "dependentRequired": Source.dependencies,
-    "dependentSchemas": Source.dependencies,
-    "unevaluatedProperties": Source.unevaluated_properties,
-    "unevaluatedItems": Source.unevaluated_items,
+_APPLICATORS: Mapping[str, Callable[[SchemaNode, Shapes, Any], Shapes]] = {
+    "$ref": SchemaNode.reference,
+    "const": SchemaNode.constant,
+    "enum": SchemaNode.enumeration,
+    "not": SchemaNode.negation,
+    "allOf": SchemaNode.all_of,
+    "anyOf": SchemaNode.any_of,
+    "oneOf": SchemaNode.one_of,
+    "if": SchemaNode.conditional,
+    "dependencies": SchemaNode.dependencies,
+    "dependentRequired": SchemaNode.dependencies,
+    "dependentSchemas": SchemaNode.dependencies,
+    "unevaluatedProperties": SchemaNode.unevaluated_properties,
+    "unevaluatedItems": SchemaNode.unevaluated_items,
 }

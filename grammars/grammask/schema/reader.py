@@ -16,7 +16,7 @@ from grammask.errors import ConstraintError, TooComplex
 from grammask.limits import UNBOUNDED, Nested, check_size, spend
 from grammask.schema import formats
 from grammask.schema.document import Document, Keyword, KeywordError, Subschema
-from grammask.schema.keywords import Source
+from grammask.schema.keywords import NEGATING, SchemaNode
 from grammask.schema.normal.algebra import ANY, NONE, Node
 from grammask.schema.normal.scalars import Number
 from grammask.schema.normal.types import WHOLE_TYPE
@@ -33,8 +33,8 @@ class Reader:
     def __init__(self, document: Document, ignored: Container[tuple[int, str]]) -> None:
         self._document = document
         self._ignored = ignored
-        self._sources: dict[int, Source] = {}
-        self._unread: list[Source] = []
+        self._sources: dict[int, SchemaNode] = {}
+        self._unread: list[SchemaNode] = []
         self._patterns: dict[str, Term] = {}
         self._size = 0
         self._keyword: Keyword
@@ -47,9 +47,12 @@ class Reader:
         root = self._source(self._document.root)
         for source in self._unread:
             self._read_keywords(source)
-        if any("unevaluated" in name for source in self._unread for name in source.values):
-            for source in self._unread:
-                source.keeps_annotations = True
+        names = {name for source in self._unread for name in source.values}
+        annotations_matter = any(name.startswith("unevaluated") for name in names)
+        for source in self._unread:
+            source.keeps_annotations = annotations_matter
+            if not NEGATING.isdisjoint(names):
+                source.disputed = self._document.draft.ignores(source.values)
         return root
 
     def _source(self, subschema: Subschema) -> Node:
@@ -57,11 +60,11 @@ class Reader:
             return ANY
         source = self._sources.get(id(subschema.fields))
         if source is None:
-            source = self._sources[id(subschema.fields)] = Source(subschema)
+            source = self._sources[id(subschema.fields)] = SchemaNode(subschema)
             self._unread.append(source)
         return source
 
-    def _read_keywords(self, source: Source) -> None:
+    def _read_keywords(self, source: SchemaNode) -> None:
         for name, value in source.subschema.fields.items():
             read = _READERS.get(name)
             if read is None or (value is None and name != "const"):
@@ -71,11 +74,20 @@ class Reader:
             if keyword.key in self._ignored:
                 continue
             try:
+                self._check_draft(name, source.subschema.fields)
                 source.values[name] = read(self, value)
             except _Malformed as problem:
                 self.errors.append(KeywordError(keyword, str(problem)))
             except KeywordError as error:
                 self.errors.append(error)
+
+    def _check_draft(self, name: str, fields: Mapping[str, Any]) -> None:
+        """Two newer keywords loosen a sibling, which an older draft would enforce in full."""
+        loosens = (name == "minContains" and fields[name] == 0) or (
+            name == "prefixItems" and not {"items", "unevaluatedItems"}.isdisjoint(fields)
+        )
+        if loosens and name in self._document.draft.ignores(fields):
+            raise _Malformed(f"means nothing in {self._document.draft.name}, which $schema names")
 
     def _applied(self, subschema: Subschema | bool) -> Node:
         if isinstance(subschema, bool):

@@ -34,7 +34,7 @@ class Repeat:
 Expression = Term | frozenset[int] | Reference | Group | Repeat
 """A term is a literal or class; a set is tokens, by id."""
 
-_NAME = re.compile("[a-zA-Z0-9-]+")
+_NAME = re.compile("[a-zA-Z0-9_-]+")  # llama.cpp has no underscore, but vLLM and SGLang do
 _SPACE = re.compile(r"(?:[ \t]+|#[^\r\n]*)*+")
 _SPACE_AND_LINES = re.compile(r"(?:[ \t\r\n]+|#[^\r\n]*)*+")
 _HEX = re.compile("x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}")
@@ -86,8 +86,7 @@ class Parser:
         return self.source.error(f"the rule {reference.name} is not defined", reference.index)
 
     def _expected(self, what: str) -> ConstraintError:
-        hint = " (names hold letters, digits and hyphens)" if self.source.peek() == "_" else ""
-        return self.source.error(f"expected {what}{hint}")
+        return self.source.error(f"expected {what}")
 
     def _skip(self, lines: bool) -> str:
         self.source.match(_SPACE_AND_LINES if lines else _SPACE)

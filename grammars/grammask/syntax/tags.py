@@ -57,6 +57,10 @@ class _Spec:
     def error(self, message: str, key: str) -> ConstraintError:
         return ConstraintError(message, f"{self.pointer}/{key}")
 
+    def of_type(self, expected: str) -> None:
+        if self.get("type", str, expected) != expected:
+            raise self.error(f"type must be {expected!r} here", "type")
+
     def only(self, keys: set[str]) -> None:
         for key, value in self.fields.items():
             if key not in keys and key != "type" and value is not None:
@@ -92,6 +96,7 @@ class TagReader:
 
     def read(self) -> Part:
         spec = _Spec(self._tag.spec, "")
+        spec.of_type("structural_tag")
         if spec.fields.get("format") is not None:
             spec.only({"format"})
             return self._format(spec.child("format"), [])
@@ -146,6 +151,7 @@ class TagReader:
 
     def _tag_parts(self, spec: _Spec) -> tuple[str, Part]:
         """The opening text, and all the rest."""
+        spec.of_type("tag")
         spec.only(_FIELDS["tag"])
         ends = spec.strings("end") or [""]
         content = self._format(spec.child("content"), [end for end in ends if end])

@@ -4,7 +4,7 @@ from grammask.automata import parser
 from grammask.automata.free_text import Free
 from grammask.automata.parser import Threads
 from grammask.automata.symbols import Symbol
-from grammask.limits import Limits, Meter
+from grammask.limits import Limits
 from grammask.tokens.masks import Masks
 from grammask.tokens.vocabulary import Vocabulary
 
@@ -22,7 +22,6 @@ class Grammar:
         self.trie = vocabulary._scans.trie
         self.start = parser.start(root)
         self.reserved = reserved
-        self.meter = Meter(limits, limits.mask_work, "one token")
         self.masks = Masks(vocabulary._scans, reserved, limits.cache_bytes // 4)
         self._token_triggers = token_triggers
 

@@ -23,11 +23,11 @@ class Mask(NamedTuple):
 class Masks:
     """The masks of one grammar. `reserved` tokens match by their id alone, never as text."""
 
-    def __init__(self, common: ScanCache, reserved: frozenset[int], kept_bytes: int) -> None:
+    def __init__(self, common: ScanCache, reserved: frozenset[int], most_bytes: int) -> None:
         self._common = common
-        self._scanner = Scanner(common, reserved, kept_bytes // 2)
+        self._scanner = Scanner(common, reserved, most_bytes // 2)
         self._unreserved = ~common.mask_of(reserved) if reserved else None
-        self._capacity = kept_bytes // 2 // common.end_mask.nbytes
+        self._capacity = most_bytes // 2 // common.end_mask.nbytes
         self._horizon = common.trie.height
         self._cache: dict[tuple[Hashable, Stack], Mask] = {}
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from grammask.automata import parser
 from grammask.automata.free_text import Free
 from grammask.automata.parser import Threads
-from grammask.limits import spend
+from grammask.limits import Meter, spend
 from grammask.tokens import closing, forced
 from grammask.tokens.grammar import Grammar
 
@@ -16,15 +16,18 @@ from grammask.tokens.grammar import Grammar
 class Matcher:
     """Any method may raise `TooComplex`, and then leaves the matcher as it was."""
 
-    __slots__ = ("_grammar", "_previous", "_threads")
+    __slots__ = ("_grammar", "_meter", "_previous", "_threads")
 
-    def __init__(self, grammar: Grammar, threads: Threads, previous: int | None = None) -> None:
+    def __init__(
+        self, grammar: Grammar, meter: Meter, threads: Threads, previous: int | None = None
+    ) -> None:
+        self._meter = meter
         self._grammar = grammar
         self._threads = threads
         self._previous = previous
 
     def copy(self) -> Matcher:
-        return Matcher(self._grammar, self._threads, self._previous)
+        return Matcher(self._grammar, self._meter, self._threads, self._previous)
 
     def fill_bitmask(self, out: NDArray[np.int32]) -> None:
         """Sets bit i of `out`, an int32[(len(vocabulary) + 31) // 32], if token i is allowed."""
@@ -33,7 +36,7 @@ class Matcher:
         if len(threads) == 1 and (mask := masks.cached(*threads[0])) and not mask.doubtful:
             out[:] = mask.bits
             return
-        with grammar.meter:
+        with self._meter:
             found = [masks.cached(*thread) or masks.build(*thread) for thread in threads]
             out[:] = found[0].bits
             for mask in found[1:]:
@@ -51,14 +54,14 @@ class Matcher:
             return False
         if token_id in grammar.vocabulary.eos_ids:
             return self.can_end() and self._move(parser.ENDED, None)
-        with grammar.meter:
+        with self._meter:
             return self._move(grammar.step(self._threads, token_id), token_id)
 
     def advance_bytes(self, data: bytes) -> bool:
         """Like `advance`, for text."""
         threads = self._threads
         for start in range(0, len(data), 64):  # the budget is for a token, not for any length
-            with self._grammar.meter:
+            with self._meter:
                 threads = parser.step(threads, data[start : start + 64])
         return self._move(threads, None)
 
@@ -70,32 +73,32 @@ class Matcher:
 
     def can_end(self) -> bool:
         """Whether the text so far is whole."""
-        with self._grammar.meter:
+        with self._meter:
             return parser.can_end(self._threads)
 
     def must_end(self) -> bool:
         """Whether nothing but end-of-text is allowed."""
-        with self._grammar.meter:
+        with self._meter:
             return forced.next_bytes(self._threads, 1) == set()
 
     def is_free(self) -> bool:
         """Whether this is free text: before a trigger has fired, or inside `FreeText`."""
-        with self._grammar.meter:
+        with self._meter:
             return any(isinstance(state, Free) for state, _ in parser.expanded(self._threads))
 
     def forced_tokens(self) -> list[int]:
         """Tokens that must come next, as the model's tokenizer cuts them. Never end-of-text."""
-        with self._grammar.meter:
+        with self._meter:
             return forced.forced_tokens(self._grammar, self._threads, self._previous)
 
     def closing_tokens(self) -> list[int]:
         """A shortest valid ending, in as few tokens as it can be cut into. No end-of-text."""
-        with self._grammar.meter:
+        with self._meter:
             return closing.closing_tokens(self._grammar, self._threads)
 
     def can_close_within(self, tokens: int) -> bool:
         """Whether `closing_tokens` are at most this many. Cheap unless it is close."""
-        with self._grammar.meter:
+        with self._meter:
             length = closing.closing_length(self._threads)
         if length > tokens * self._grammar.trie.height:
             return False

@@ -84,12 +84,12 @@ class Store:
 class Scanner:
     """Scans the states of one grammar."""
 
-    def __init__(self, common: ScanCache, reserved: frozenset[int], kept_bytes: int) -> None:
+    def __init__(self, common: ScanCache, reserved: frozenset[int], most_bytes: int) -> None:
         self._common = common
         self._trie = common.trie
         self._reserved = reserved
         self._own = Store(common.trie)
-        self._own_limit = kept_bytes
+        self._own_limit = most_bytes
 
     def scan(self, state: State, frontier: Frontier, last: bool = False) -> Scan:
         """If nothing can follow the lexeme, `last` saves listing what may be all of the trie."""

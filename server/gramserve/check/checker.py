@@ -12,6 +12,7 @@ import grammask
 
 _TOKEN_NAME = re.compile(r"<[^\s<>\[][^\s<>]*>")
 _TOKEN_IDS = re.compile(r"<\[[\d,-]+\]>")
+_ONE_TOKEN_ID = re.compile(rb"<\[(0|[1-9]\d{0,6})\]>")
 _MOST_TOKEN_IDS = 1 << 19
 
 _SAMPLE_STEPS = 120
@@ -67,7 +68,9 @@ class Checker:
         matcher, offset = self.compiled.matcher(), 0
         while offset < len(text):
             named = (token for token, name in self._names.items() if text.startswith(name, offset))
-            taken = next(filter(matcher.advance, [*named, self._zero + text[offset]]), None)
+            numbered = [int(found[1])] if (found := _ONE_TOKEN_ID.match(text, offset)) else []
+            by_id = (token for token in numbered if token < self._zero)
+            taken = next(filter(matcher.advance, [*named, *by_id, self._zero + text[offset]]), None)
             if taken is None:
                 break
             offset += len(self._spelled(taken))

@@ -22,9 +22,7 @@ def print_report(
         _say("It can be enforced.")
         for note in checker.compiled.notes:
             _say(f"Note: {note}")
-        sampler, rng = _as_served(constraint) or checker, random.Random(seed)
-        for sample in dict.fromkeys(sampler.sample(rng) for _ in range(samples)):
-            _say(f"Sample: {sample}")
+        _print_samples(_as_served(constraint) or checker, samples, random.Random(seed))
         return text is None or _print_verdict(checker, os.fsencode(text))
     except grammask.ConstraintError as error:
         _say(f"It cannot be enforced: {error}")
@@ -38,6 +36,14 @@ def _as_served(constraint: grammask.Constraint) -> Checker | None:
     if not isinstance(constraint, grammask.JsonSchema):
         return None
     return Checker(replace(constraint, whitespace="single_line", extra_keys="omit"))
+
+
+def _print_samples(checker: Checker, count: int, rng: random.Random) -> None:
+    try:
+        for sample in dict.fromkeys(checker.sample(rng) for _ in range(count)):
+            _say(f"Sample: {sample}")
+    except grammask.TooComplex:
+        _say("No samples: its texts are too long, or too costly, to make up.")
 
 
 def _print_verdict(checker: Checker, text: bytes) -> bool:

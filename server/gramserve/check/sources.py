@@ -24,5 +24,5 @@ def constraint(schema: str | None, regex: str | None, grammar: str | None) -> gr
         raise typer.BadParameter(f"cannot read {error.filename}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise typer.BadParameter("the file is not UTF-8") from None
-    except (ValueError, RecursionError) as error:
+    except (ValueError, ArithmeticError, RecursionError) as error:
         raise typer.BadParameter(f"the schema is not valid JSON: {error}") from None

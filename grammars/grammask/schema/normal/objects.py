@@ -73,9 +73,9 @@ class Objects(Shape):
         for name in {**named, **other.named} if other.rules else other.named:
             named[name] = self.member(name) & other.member(name)
         spend(10 + len(other.named) + len(named) // (1 if other.rules else 20))
-        declared = self.declared if other.declared is None else other.declared
-        if self.declared and other.declared:
-            declared = tuple(dict.fromkeys(self.declared + other.declared))
+        declared = other.declared if self.declared is None else self.declared
+        if declared is not None and other.declared:
+            declared = tuple(dict.fromkeys(declared + other.declared))
         return Objects(
             named,
             required,
@@ -83,7 +83,7 @@ class Objects(Shape):
             least,
             most,
             tuple(dict.fromkeys(self.witnesses + other.witnesses)),
-            declared or self.declared or declared,
+            declared,
             self.invites_more or other.invites_more,
             self.evaluated | other.evaluated,
             terms.union([self.evaluated_keys, other.evaluated_keys]),

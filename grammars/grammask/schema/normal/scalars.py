@@ -10,7 +10,7 @@ from math import gcd, lcm
 from grammask.automata import terms
 from grammask.automata.search import find_match, matches
 from grammask.automata.terms import ANYTHING, Term
-from grammask.limits import UNBOUNDED
+from grammask.limits import UNBOUNDED, spend
 from grammask.schema.normal.algebra import Listed, Shape
 
 _PROBE_STATES = 100
@@ -73,6 +73,7 @@ class Numbers(Shape):
 def common_multiple(one: Number | None, other: Number | None) -> Number | None:
     if one is None or other is None:
         return one or other
+    spend(one.numerator.bit_length() * other.numerator.bit_length() // 100_000)
     return Fraction(lcm(one.numerator, other.numerator), gcd(one.denominator, other.denominator))
 
 

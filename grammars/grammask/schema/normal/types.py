@@ -36,11 +36,14 @@ def exactly(values: Sequence[Any]) -> Shapes:
                 Objects(named, frozenset(named), (KeyRule(ANYTHING, NONE),), declared=tuple(named))
             )
         else:
-            scalars.setdefault(_SCALAR_KINDS.get(type(value), "number"), []).append(value)
+            scalars.setdefault(_kind_of_scalar(value), []).append(value)
     return [*(Listed(kind, frozenset(each)) for kind, each in scalars.items()), *shapes]
 
 
-_SCALAR_KINDS = {type(None): "null", bool: "boolean", str: "string"}
+def _kind_of_scalar(value: Any) -> str:
+    if isinstance(value, str):
+        return "string"
+    return "null" if value is None else "boolean" if isinstance(value, bool) else "number"
 
 
 def _node(value: Any) -> Node:

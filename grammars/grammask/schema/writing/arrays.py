@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,12 +39,28 @@ class _Option(NamedTuple):
     counted: tuple[bool, ...]
 
 
+def _without_settled_tallies(shape: Arrays) -> Arrays:
+    """A tally that counts every item is a limit on their number."""
+    for tally in shape.tallies:
+        if all(node.is_within(tally.node) for node in (*shape.prefix[tally.start :], shape.rest)):
+            shape = replace(
+                shape,
+                least=max(shape.least, tally.least and tally.start + tally.least),
+                most=min(shape.most, tally.start + tally.most),
+                tallies=tuple(other for other in shape.tallies if other != tally),
+            )
+    return shape
+
+
 class ArrayWriter:
     def __init__(self, shape: Arrays, writer: Writer, notation: Notation) -> None:
+        shape = _without_settled_tallies(shape)
         self._shape, self._brackets = shape, notation.array
         self._unique = shape.unique if shape.most > 1 else None
         if self._unique and shape.tallies:
-            raise KeywordError(self._unique, "cannot be enforced together with contains")
+            raise KeywordError(
+                self._unique, "cannot be enforced beside contains or a negated items"
+            )
         self._uniform_from = max([len(shape.prefix), *(tally.start for tally in shape.tallies)])
         inner = notation.inner or notation
         spend(15)
@@ -81,7 +98,7 @@ class ArrayWriter:
     def _check_unique(self, keyword: Keyword, writer: Writer) -> None:
         """Refuses the cases in which earlier items could use up all that a later one may be."""
         for index, value in enumerate(self.parts):
-            if value.container_alternatives():
+            if value.only_containers:
                 if not value.scalars:
                     raise KeywordError(
                         keyword, "can be enforced only for items that may be scalars"
@@ -168,9 +185,8 @@ class ArrayWriter:
         for lexeme in value.scalars:
             if start := UnusedWords(lexeme, used, then, after.guessed).start():
                 yield (start,)
-        if _CONTAINER[0] not in used.children:
-            rest = then(_CONTAINER, after.guessed)
-            yield from ((*symbols, rest) for symbols in value.container_alternatives())
+        if _CONTAINER[0] not in used.children and value.only_containers:
+            yield (value.only_containers, then(_CONTAINER, after.guessed))
 
     def _rest(self, at: _Point) -> Symbol:
         if at not in self._rules:
@@ -191,7 +207,7 @@ class _Items(Rule):
     def short_derivations(self) -> Iterable[Derivation]:
         if not self._writer.is_whole(self._at) and not self._at.used:
             return self._writer.items(self._at, needed_only=True)
+        # One unused scalar stands for all, or each would begin a search of its own.
         unused = [symbols[0] for symbols in self.alternatives if isinstance(symbols[0], Unused)]
-        return (
-            [(min(unused, key=lambda word: len(word.ending())),)] if unused else self.alternatives
-        )
+        shortest = min(unused, key=lambda word: len(word.ending()), default=None)
+        return [each for each in self.alternatives if each[0] is shortest or each[0] not in unused]

@@ -8,12 +8,14 @@ All amounts are whole numbers of the smallest unit that is written.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
-from math import ceil, floor, lcm
+from math import ceil, floor, inf, lcm, nextafter
 
 from grammask.automata import charset, terms
 from grammask.automata.terms import ALWAYS, NOTHING, Edge, Term
+from grammask.errors import TooComplex
 from grammask.limits import spend
 from grammask.schema.normal.scalars import Bound, Number, Numbers
 from grammask.schema.normal.types import INTEGERS
@@ -21,6 +23,8 @@ from grammask.syntax.regex import fullmatch
 
 MOST_DIGITS = 20
 """On each side of the point, unless the bounds need more: any int64, and any double's digits."""
+
+_WIDEST_STEP = 10**800
 
 _WHOLE = rf"(?:0|[1-9]\d{{0,{MOST_DIGITS - 1}}})"
 _FRACTION = rf"(?:\.\d{{1,{MOST_DIGITS}}})?"
@@ -38,16 +42,31 @@ COMMON_NUMBERS = {
 def number_term(shape: Numbers, canonical: bool) -> Term:
     """With `canonical`, each number has one spelling: no zero ends a fraction."""
     given = [bound[0] for bound in (shape.lowest, shape.highest) if bound] + [shape.step or 0]
-    for places in (MOST_DIGITS, MOST_DIGITS + max(map(_decimal_places, given))):
-        places = 0 if shape.integer else places
-        lowest, highest = _scaled(shape.lowest, places, 1), _scaled(shape.highest, places, -1)
-        positive = _Magnitudes(shape, places, canonical, max(lowest or 0, 0), highest)
-        opposite = None if lowest is None else -lowest
-        negative = _Magnitudes(shape, places, canonical, max(-(highest or 0), 1), opposite)
-        term = terms.union([positive.start(), terms.concat(terms.literal("-"), negative.start())])
-        if term is not NOTHING:
-            break
+    if lcm(*(each.numerator for each in (shape.step or 1, *shape.off_steps))) > _WIDEST_STEP:
+        raise TooComplex("too complex: the common multiple of its multipleOf is too large")
+    if shape.integer:
+        return _term(shape, 0, canonical)
+    # Most clients parse doubles, to which 0.99999999999999999999 is 1.
+    lowest, highest = _as_double(shape.lowest, inf), _as_double(shape.highest, -inf)
+    term = _term(replace(shape, lowest=lowest, highest=highest), MOST_DIGITS, canonical)
+    if term is NOTHING:
+        return _term(shape, MOST_DIGITS + max(map(_decimal_places, given)), canonical)
     return term
+
+
+def _as_double(bound: Bound | None, inward: float) -> Bound | None:
+    """An exclusive bound, moved to the next double inside it."""
+    if bound is None or bound[1] == 0 or not -1e300 < bound[0] < 1e300:
+        return bound
+    return (Fraction(repr(nextafter(bound[0], inward))), 0)
+
+
+def _term(shape: Numbers, places: int, canonical: bool) -> Term:
+    lowest, highest = _scaled(shape.lowest, places, 1), _scaled(shape.highest, places, -1)
+    positive = _Magnitudes(shape, places, canonical, max(lowest or 0, 0), highest)
+    opposite = None if lowest is None else -lowest
+    negative = _Magnitudes(shape, places, canonical, max(-(highest or 0), 1), opposite)
+    return terms.union([positive.start(), terms.concat(terms.literal("-"), negative.start())])
 
 
 def spellings(number: Number, integer: bool, canonical: bool) -> list[bytes]:

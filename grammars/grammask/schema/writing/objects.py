@@ -23,6 +23,8 @@ from grammask.schema.writing.rest import Rest, opening
 if TYPE_CHECKING:
     from grammask.schema.writing.values import Value, Writer
 
+_FEW_KEYS = 6
+
 
 class _Point(NamedTuple):
     available: int
@@ -82,7 +84,7 @@ class ObjectWriter:
 
     @cached_property
     def _trie(self) -> WordTrie:
-        return WordTrie([(word, index) for index, word in enumerate(self._words) if word])
+        return WordTrie(sorted((word, index) for index, word in enumerate(self._words) if word))
 
     def _writable_open_keys(self) -> list[OpenKeys]:
         return [keys for keys in self._open if keys.value.rank is not None]
@@ -134,12 +136,24 @@ class ObjectWriter:
         key = 1 << index
         passed = 2 * key - 1 if key & self._in_order else key | self._in_order
         wanted = at.wanted and at.wanted & ~self._keys(bool(k & key) for k in self._witnessed_by)
-        return _Point(at.available & ~passed, self._one_more(at.members), at.spare, wanted, *at[4:])
+        return _Point(
+            at.available & ~passed,
+            self._one_more(at.members),
+            at.spare,
+            wanted,
+            at.used,
+            at.guessed,
+        )
 
     def _after_open(self, at: _Point, keys: OpenKeys) -> _Point:
         count, spare = self._one_more(at.members), max(at.spare - 1, 0)
         return _Point(
-            at.available & ~self._in_order, count, spare, at.wanted & ~keys.witnesses, *at[4:]
+            at.available & ~self._in_order,
+            count,
+            spare,
+            at.wanted & ~keys.witnesses,
+            at.used,
+            at.guessed,
         )
 
     def named_keys(self, at: _Point) -> int:
@@ -183,7 +197,7 @@ class ObjectWriter:
         return self._rules[value, after]
 
     def short_members(self, at: _Point) -> Iterator[Derivation]:
-        """The next member that is needed; or, to make up the count, the simplest."""
+        """The next member that is needed; or, to make up the count, some to choose from."""
         keys = self.named_keys(at)
         needed = self._required
         for index in _indexes(at.wanted):
@@ -198,6 +212,9 @@ class ObjectWriter:
         members = [(self.named_lexeme(at, 1 << i), self._values[i]) for i in _indexes(keys)]
         members += [(lexeme, each.value) for lexeme, each in unnamed]
         yield (min(witnesses or members, key=_simplicity)[0],)
+        # In declared order there are few points to try. In any order, every subset is one.
+        if keys & self._in_order or (keys and len(self._names) <= _FEW_KEYS):
+            yield (self.named_lexeme(at, keys),)
 
 
 def _simplicity(member: tuple[State, Value]) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from grammask.schema.writing.numbers import COMMON_NUMBERS, number_term, spellin
 
 _KEYWORDS = {None: b"null", False: b"false", True: b"true"}
 
-_shared_lengths = lru_cache(maxsize=256)(Lengths)
+_shared_lengths = lru_cache(maxsize=256)(Lengths.of)
 
 
 class Lexemes:
@@ -27,7 +27,7 @@ class Lexemes:
     def __init__(self) -> None:
         self._made: dict[tuple[Shape, Notation, bool], State | None] = {}
         self._by_term: dict[tuple[Term, Quoting, bool], DfaState | None] = {}
-        self._lengths: dict[Term, Lengths] = {}
+        self._lengths: dict[Term, Lengths | None] = {}
 
     def of(self, shape: Shape, notation: Notation, canonical: bool) -> State | None:
         """None if no value of the shape can be written."""
@@ -52,10 +52,13 @@ class Lexemes:
 
         term = start.terms[0]
         if term not in self._lengths:
-            self._lengths[term] = _shared_lengths(term) if start.shared else Lengths(term)
+            self._lengths[term] = _shared_lengths(term) if start.shared else Lengths.of(term)
+        lengths = self._lengths[term]
+        if lengths is None:  # the count goes into the DFA, which is slower but built lazily
+            return _quoted(shape.as_term(), quoting, canonical)
         least = shape.shortest + quoting.marks
         most = min(shape.longest + quoting.marks, UNBOUNDED)
-        return Counted(start, self._lengths[term], least, most).after(start, 0)
+        return Counted(start, lengths, least, most).after(start, 0)
 
 
 def _quoted(term: Term, quoting: Quoting, canonical: bool) -> DfaState | None:
@@ -89,4 +92,4 @@ def _listed(shape: Listed, notation: Notation, canonical: bool) -> State | None:
         words = [_KEYWORDS[value] for value in shape.values]
         if notation.python_scalars and not canonical:
             words += [repr(value).encode() for value in shape.values]
-    return any_word(sorted(words)) if words else None
+    return any_word(words) if words else None

@@ -7,13 +7,14 @@ dead end. The rules themselves are expanded only when a text gets to them.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Protocol
 
-from grammask.automata.symbols import Alternatives, OneOf, Rule, State, Symbol
+from grammask.automata.symbols import Alternatives, Deferred, OneOf, Rule, State, Symbol
 from grammask.constraints import JsonSchema, Tagged
 from grammask.errors import ConstraintError, Unsatisfiable
 from grammask.limits import spend
-from grammask.schema.keywords import Source
+from grammask.schema.keywords import SchemaNode
 from grammask.schema.normal.algebra import Node, Shapes
 from grammask.schema.normal.arrays import Arrays
 from grammask.schema.normal.objects import Objects
@@ -64,12 +65,17 @@ class Value(Rule):
         alone = len(scalars) == 1 and not self.containers and not self.notation.after_others
         return scalars[0] if alone else self
 
-    def container_alternatives(self) -> Alternatives:
+    @cached_property
+    def only_containers(self) -> Symbol | None:
+        writable = any(each.can_be_written() for each in self.containers)
+        return Deferred(self._container_alternatives) if writable else None
+
+    def _container_alternatives(self) -> Alternatives:
         writable = (each for each in self.containers if each.can_be_written())
         return [symbols for container in writable for symbols in container.alternatives()]
 
     def expand(self) -> Alternatives:
-        others = [*((state,) for state in self.other_scalars), *self.container_alternatives()]
+        others = [*((state,) for state in self.other_scalars), *self._container_alternatives()]
         after = self.notation.after_others
         return [*((state,) for state in self.strings), *((*each, *after) for each in others)]
 
@@ -118,7 +124,10 @@ class Writer:
                 shapes and not any(shape.sure for shape in shapes)
             ):
                 self.narrowings.append(
-                    ("only some of the ways to meet its combinators are offered", _pointer(node))
+                    (
+                        "only some of the values that its combinators allow are offered",
+                        _pointer(node),
+                    )
                 )
         return value
 
@@ -154,7 +163,7 @@ class Writer:
 
 def _pointer(node: Node) -> str | None:
     sources = (part.subtracts or part for part in node.parts)
-    source = next((each for each in sources if isinstance(each, Source)), None)
+    source = next((each for each in sources if isinstance(each, SchemaNode)), None)
     return source.subschema.document.pointer(source.subschema.fields) if source else None
 
 
