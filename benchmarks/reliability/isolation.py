@@ -10,7 +10,6 @@ import statistics
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -21,57 +20,47 @@ from tests.server.api.samples import HELLO, record
 
 CLIENTS = 6
 
-
-def _wide_schema(salt: int) -> Body:
-    field = {"type": "string", "maxLength": 30}
-    fields = {f"p{i}": field | {"pattern": f"^a{salt}_{i}[a-z]+$"} for i in range(4000)}
-    return {"json_schema": record(**fields), "max_tokens": 2}
-
-
-def _ambiguous_grammar(salt: int) -> Body:
-    return {"grammar": f'root ::= x "0"{{{salt}}}\nx ::= [aeiou] x "0" | [^0] x | "1"'}
-
-
-def _exploding_regex(salt: int) -> Body:
-    return {"regex": rf"(?s).*[aeiou].{{30}}\d{{{salt}}}"}
-
-
-# Each takes a number that makes its constraint new to the server's cache.
-LOADS: dict[str, Callable[[int], Body]] = {
-    "none": lambda salt: {"max_tokens": 16},
-    "compile": _wide_schema,
-    "regex": _exploding_regex,
-    "grammar": _ambiguous_grammar,
-    "choices": lambda salt: _exploding_regex(salt) | {"n": 16},
-    "stops": lambda salt: {
-        "regex": f"(ab){{{4000 + salt}}}",
+# SALT becomes a number that makes each constraint new to the server's cache.
+_EXPLODING = r"(?s).*[aeiou].{30}\d{SALT}"
+_FIELD = {"type": "string", "maxLength": 30}
+_WIDE = record(**{f"p{i}": _FIELD | {"pattern": f"^aSALT_{i}[a-z]+$"} for i in range(4000)})
+LOADS: dict[str, Body] = {
+    "none": {"max_tokens": 16},
+    "compile": {"json_schema": _WIDE, "max_tokens": 2},
+    "regex": {"regex": _EXPLODING},
+    "grammar": {"grammar": 'root ::= x "0"{SALT}\nx ::= [aeiou] x "0" | [^0] x | "1"'},
+    "choices": {"regex": _EXPLODING, "n": 16},
+    "stops": {
+        "regex": "(ab){4SALT}",
         "stop": ["ab" * 500 + "c", *("ab" * count for count in range(1, 64))],
         "max_tokens": 2000,
     },
-    "bodies": lambda salt: {"logit_bias": dict.fromkeys(map(str, range(240_000)), 1.5)},
+    "bodies": {"logit_bias": dict.fromkeys(map(str, range(240_000)), 1.5)},
 }
 _salts = itertools.count(100)
 
 
-def _press(server: Server, load: str, stop: threading.Event) -> Counter[str]:
+def _press(server: Server, request: str, stop: threading.Event) -> Counter[str]:
     """One costly request after another. Returns how those ended that it did not abandon."""
     endings: Counter[str] = Counter()
     while not stop.is_set():
-        body = {"messages": HELLO, "max_tokens": 8} | LOADS[load](next(_salts))
+        content = request.replace("SALT", str(next(_salts)))
         with suppress(httpx2.ReadTimeout):
-            reply = server.http.post(CHAT, content=json.dumps(body), timeout=15).json()
+            reply = server.http.post(CHAT, content=content, timeout=10).json()
             endings[reply["error"]["code"] if "error" in reply else "answered"] += 1
     return endings
 
 
 def measure(server: Server, load: str, seconds: float) -> str:
+    # Written beforehand, or this process's own GIL would add to the pauses.
+    request = json.dumps({"messages": HELLO, "max_tokens": 8} | LOADS[load])
     stop, arrivals = threading.Event(), []
     body = {"messages": HELLO, "regex": "[a-z ]{30000}", "stream": True}
     with ThreadPoolExecutor(CLIENTS) as pool, server.http.stream("POST", CHAT, json=body) as reply:
         stream = events(reply)
         next(event for event in stream if event["choices"][0]["delta"].get("content"))
         arrivals.append(time.monotonic())
-        clients = [pool.submit(_press, server, load, stop) for _ in range(CLIENTS)]
+        clients = [pool.submit(_press, server, request, stop) for _ in range(CLIENTS)]
         try:
             while arrivals[-1] < arrivals[0] + seconds:
                 assert "error" not in next(stream)
@@ -86,7 +75,7 @@ def measure(server: Server, load: str, seconds: float) -> str:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", nargs="+", choices=LOADS, default=LOADS)
-    arguments.add_argument("--seconds", type=float, default=10, help="for each load")
+    arguments.add_argument("--seconds", type=float, default=8, help="for each load")
     options = arguments.parse_args()
     with serving(WITH_WEIGHTS) as server:
         for load in options.only:

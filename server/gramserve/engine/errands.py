@@ -13,10 +13,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from gramserve.engine.events import Failure
 from gramserve.engine.sequence import Sequence
 
 # The longest wait for drafts, and again for sampled tokens, over all the replies of one step.
 PATIENCE_SECONDS = 0.2
+# For the states of all late grammars together. They are Python objects, and a full garbage
+# collection visits them all while every thread waits.
+MAX_LATE_BYTES = 192 * 2**20
 
 
 class Errands:
@@ -47,6 +51,7 @@ class Errands:
         return not (sequence.busy or sequence.stream.ended)
 
     def collect(self) -> None:
+        self._bound_states()
         for errand in [errand for errand in self._late if errand.done()]:
             sequence = self._late.pop(errand)
             sequence.busy = False
@@ -56,3 +61,13 @@ class Errands:
     def close(self) -> None:
         self._threads.shutdown()
         self.collect()
+
+    def _bound_states(self) -> None:
+        late = [sequence for sequence in self._late.values() if not sequence.stream.ended]
+        sizes = {g: g.kept_bytes for sequence in late if (g := sequence.request.grammar)}
+        if len(sizes) > 1 and sum(sizes.values()) > MAX_LATE_BYTES:
+            largest = max(sizes, key=sizes.__getitem__)
+            cause = "too complex: of several costly constraints at once, this has the most states"
+            for sequence in late:
+                if sequence.request.grammar is largest:
+                    sequence.stream.put(Failure("constraint_too_complex", cause))

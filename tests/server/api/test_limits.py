@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gramserve import serve
-from gramserve.api import limits
+from gramserve.api import grammars, limits
 from tests.server.api.samples import HELLO, tool
 from tests.server.live import refusal, wait_for
 
@@ -112,6 +112,14 @@ def test_open_bodies_hold_bounded_memory(own_server, monkeypatch):
         assert server.http.post("/tokenize", json={"content": "a"}).status_code == 200
     server.model.resume()
     wait_for(lambda: server.chat(**padding).status_code == 200)
+
+
+def test_a_grammar_that_has_grown_large_is_not_kept(own_server, monkeypatch):
+    monkeypatch.setattr(grammars, "_MOST_BYTES", 200_000)
+    server = own_server()
+    for regex in [r"Hello there\.", r"(?s).*[aeiou].{9}"] * 2:
+        server.say(regex=regex, max_tokens=3)
+    assert 'gramserve_grammar_cache_total{result="hit"} 1.0' in server.http.get("/metrics").text
 
 
 def test_a_body_that_does_not_arrive_is_a_408(server, monkeypatch):

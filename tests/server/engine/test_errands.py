@@ -69,3 +69,15 @@ def test_a_reply_that_is_cancelled_at_work_is_freed_after_it(start, monkeypatch)
 def test_a_reply_that_is_always_late_still_streams(start, monkeypatch):
     before_each(monkeypatch, "advance", lambda: time.sleep(0.02))
     assert len(start("a b c d e.").run(WORDS).deltas) > 3
+
+
+def test_late_grammars_share_a_budget_and_the_largest_goes(start, monkeypatch):
+    monkeypatch.setattr(errands, "MAX_LATE_BYTES", 0)
+    rig, released = start(SENTENCE), threading.Event()
+    before_each(monkeypatch, "must_end", lambda: released.wait(40))
+    small, large = rig.submit(WORDS), rig.submit(Regex("(ab|c)" * 200))
+    try:
+        assert read(large)[0].outcome == ("", "constraint_too_complex")
+    finally:
+        released.set()
+    assert read(small)[0].outcome == (SENTENCE, "stop")
