@@ -35,7 +35,7 @@ LOADS: dict[str, Body] = {
         "stop": ["ab" * 500 + "c", *("ab" * count for count in range(1, 64))],
         "max_tokens": 2000,
     },
-    "bodies": {"logit_bias": dict.fromkeys(map(str, range(240_000)), 1.5)},
+    "bodies": {"logit_bias": dict.fromkeys(map(str, range(149_000)), 1.5)},
 }
 _salts = itertools.count(100)
 

@@ -7,7 +7,7 @@ from benchmarks.reliability.server import CHAT, WITH_WEIGHTS, Body, serving
 from tests.server.api.samples import HELLO, WEATHER, tool
 
 BYTES = 8_000_000
-VALUES = 249_000
+VALUES = 149_000
 
 
 def _saying(text: str) -> Body:
@@ -26,14 +26,14 @@ REQUESTS: dict[str, Body] = {
     "8 MB of one letter": _saying("a" * BYTES),
     "8 MB of spaces": _saying(" " * BYTES),
     "8 MB of control tokens": _saying("<|im_end|>" * (BYTES // 10)),
-    "80,000 messages": {"messages": HELLO * 80_000},
+    "40,000 messages": {"messages": HELLO * 40_000},
     "10,000 past calls": _calling("{}", 10_000),
     "2,000,000 values in past calls": _calling(json.dumps([0] * 100_000), 20),
     "2,000 tools": {"tools": [WEATHER] * 2000},
-    "a tool of 249,000 values": {"tools": [tool("a", {"enum": ["<"] * VALUES})]},
-    "249,000 unknown fields": {f"k{i}": 1.5 for i in range(VALUES)},
-    "249,000 biases": {"logit_bias": dict.fromkeys(map(str, range(VALUES)), 1.5)},
-    "249,000 exponents": {"metadata": [1e-30] * VALUES, "n": 0},
+    "a tool of 149,000 values": {"tools": [tool("a", {"enum": ["<"] * VALUES})]},
+    "149,000 unknown fields": {f"k{i}": 1.5 for i in range(VALUES)},
+    "149,000 biases": {"logit_bias": dict.fromkeys(map(str, range(VALUES)), 1.5)},
+    "149,000 exponents": {"metadata": [1e-30] * VALUES, "n": 0},
 }
 
 

@@ -4,7 +4,7 @@ BODY_BYTES = 8 * 2**20
 BODY_SECONDS = 60
 OPEN_BODY_BYTES = 256 * 2**20  # of all open requests together; small ones pass even then
 JSON_DEPTH = 200
-JSON_VALUES = 250_000  # a megabyte of schema has about 50,000
+JSON_VALUES = 150_000  # a megabyte of schema has about 50,000
 NUMBER_CHARACTERS = 400  # enough to write any double in full
 
 MESSAGES = 10_000

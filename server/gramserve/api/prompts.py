@@ -3,7 +3,7 @@
 from gramserve import chat, engine
 from gramserve.backend import Segment
 
-_BLOCK_CHARACTERS = 2**15
+_BLOCK_CHARACTERS = 2**16
 _CHARACTERS_PER_TOKEN = 5  # more than in most texts, so a prompt that fits is tokenized once
 _CUT_TOKENS = 64  # more than a cut can add, even one through a special token
 
