@@ -174,6 +174,7 @@ def test_a_negation_relies_on_nothing_that_is_in_doubt(schema, text):
     [
         {"items": [INTEGER, {"$ref": "#/items/0"}]},
         {"items": [{"$anchor": "n", **INTEGER}, {"$ref": "#n"}]},
+        DRAFT_4 | {"items": {"$id": "x", "allOf": [{"$ref": "#/n"}]}, "n": INTEGER},
         {"items": [{"$id": "#n", **INTEGER}, {"$ref": "#n"}]},
         DRAFT_4
         | {

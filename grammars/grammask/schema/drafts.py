@@ -69,7 +69,7 @@ class Draft:
             return ""
         if self._ref_stands_alone and "$ref" in fields and fields is not self._root:
             return ""
-        found = fields.get("id" if self.name == "draft-04" and "id" in fields else "$id")
+        found = fields.get("id" if self.name == "draft-04" else "$id")
         return found if isinstance(found, str) else ""
 
     def _base_of(self, fields: Any) -> str | None:

@@ -26,7 +26,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _compiled(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(cache=True)(function))
+    try:
+        return cast(_Function, numba.njit(cache=True)(function))
+    except RuntimeError:  # there is no writable folder for the cache
+        return cast(_Function, numba.njit(function))
 
 
 @_compiled
