@@ -1,5 +1,6 @@
 """Open a GGUF file as a backend."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import llama_cpp
@@ -57,15 +58,24 @@ def load_backend(
         max_batch=GPU_BATCH if on_gpu else CPU_BATCH,
         threads=threads or usable_cores(),
     )
-    # Page the weights in now, so that the first request does not wait for the disk.
-    pool.decode([Span(slot=0, position=0, tokens=[0], outputs=1)])
-    pool.truncate(0, 0)
+    _warm_up(pool)
     return Backend(SegmentTokenizer(read_lexicon(model)), pool)
 
 
 def load_tokenizer(path: Path) -> Tokenizer:
     """Load a model's vocabulary without its weights."""
     return SegmentTokenizer(read_lexicon(Model(path, vocab_only=True)))
+
+
+def _warm_up(pool: LlamaContext) -> None:
+    """Page the weights in now, so that the first request does not wait for the disk.
+
+    A thread that has decoded keeps its OpenMP workers until it ends. Beside the engine's they
+    would outnumber the cores, and libgomp would then sleep at each barrier rather than spin.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(pool.decode, [Span(slot=0, position=0, tokens=[0], outputs=1)]).result()
+    pool.truncate(0, 0)
 
 
 def _check_range(name: str, value: int | None, low: int, high: int) -> None:

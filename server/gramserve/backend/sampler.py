@@ -87,7 +87,8 @@ class ChainSampler:
 
     def _apply(self, _: object, array: Any) -> None:
         try:
-            self._restrict(array.contents)
+            if self._allowed is not None or len(self._biased):
+                self._restrict(array.contents)
         except Exception as error:
             self._error = error
 

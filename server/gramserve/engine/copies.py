@@ -11,6 +11,7 @@ from typing import NamedTuple
 import grammask
 
 MAX_MATCH = 32  # bytes; a longer match says no more
+MIN_MATCH_INSIDE = 4  # a shorter one that ends inside a token is not worth a tokenizer call
 SEARCH_WINDOW = 32_768  # bytes; bounds the work for each token
 # So that `"Senior` matches ` senior` in running text.
 _FOLDED = bytes.maketrans(b'"', b" ").lower()
@@ -46,7 +47,9 @@ class CopyFinder:
         token, offset = self.tokens[index], end - self._starts[index]
         if not offset:
             return Copy(token, matched)
-        rest = self._encode(self._pieces[token][offset:]) if self._encode else None
+        if not self._encode or matched < MIN_MATCH_INSIDE:
+            return None
+        rest = self._encode(self._pieces[token][offset:])
         return Copy(rest[0], matched) if rest else None
 
     def _latest_longest_match(self) -> tuple[int, int]:

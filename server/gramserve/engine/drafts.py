@@ -19,7 +19,7 @@ from gramserve.engine.experience import Experience, Guess
 
 MAX_DRAFT = 16
 # On a CPU, one more token in a batch costs this share of a step with one token.
-TOKEN_COST = 0.4
+TOKEN_COST = 0.45
 HABIT_PRIOR = 0.4
 WORD_TOKENS = 8  # few words have more
 
@@ -91,7 +91,7 @@ class Drafter:
         if copy and (not trial or trial.copy().advance(copy.token)):
             piece, bits = self._pieces[copy.token], copy.matched.bit_length()
             outlook = _shape(self._last_word()), _shape(piece)
-            evidence = bits + 2 * (mask is not None) + piece[:1].isalnum()
+            evidence = bits + piece[:1].isalnum() + (-1 if mask is None else 2)
             guesses.append(Guess(copy.token, (mask is None, bits, outlook), 0.1 * evidence))
         if mask is not None and (token := self._experience.habit(mask)) is not None:
             guesses.append(Guess(token, (mask, outlook), HABIT_PRIOR))
