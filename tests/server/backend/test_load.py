@@ -1,8 +1,10 @@
 import gc
+import threading
 
 import pytest
 
 from gramserve.backend import BackendError, Segment
+from gramserve.backend.context import LlamaContext
 from gramserve.backend.load import load_backend
 
 
@@ -12,6 +14,15 @@ def test_defaults_follow_the_model_and_loading_is_silent(tiny_path, capfd):
     assert context.slots > context.parallel > 1
     context.close()
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_warm_up_leaves_no_thread_that_has_decoded(tiny_path, monkeypatch):
+    threads = []
+    monkeypatch.setattr(
+        LlamaContext, "decode", lambda *_: threads.append(threading.current_thread())
+    )
+    load_backend(tiny_path).context.close()
+    assert [thread.is_alive() for thread in threads] == [False]
 
 
 def test_a_pool_may_be_larger_than_the_longest_sequence(tiny_path):
