@@ -1,6 +1,7 @@
 import gc
 import json
 import random
+from contextlib import suppress
 from functools import reduce
 
 import pytest
@@ -107,6 +108,20 @@ def test_running_out_of_work_in_mid_text_is_an_error_that_harms_no_other_matcher
         for _ in range(2000):
             matcher.advance(ord("a"))
     assert accepts(grammar, "aaa")
+
+
+def test_work_that_was_cut_off_leaves_no_wrong_state_behind():
+    constraint = JsonSchema({"type": "integer", "minimum": 100, "multipleOf": 7})
+    for work in range(5, 200, 3):
+        grammar = grammask.compile(constraint, TINY, Limits(mask_work=work))
+        matcher = grammar.matcher()
+        for byte in b"105":
+            for _ in range(50):  # each try keeps what it finished
+                with suppress(TooComplex):
+                    assert matcher.advance(byte)
+                    break
+            else:
+                break
 
 
 def test_a_full_cache_ends_only_the_text_that_filled_it():

@@ -66,6 +66,11 @@ def test_a_full_pattern_matches_from_the_start_only():
     assert accepts(grammar, "  {a}") and accepts(grammar, "x {b") and not accepts(grammar, " {b")
 
 
+def test_text_stays_free_when_no_trigger_can_fire_any_more():
+    grammar = compiled(Lazy(BRACES, [Pattern("a^b"), Pattern("d", full=True)]))
+    assert accepts(grammar, "é ab d") and accepts(grammar, "d{}") and not accepts(grammar, "dx")
+
+
 def test_a_token_trigger_fires_on_its_id_not_its_text():
     matcher = compiled(Lazy(BRACES, [Token(THINK)])).matcher()
     assert matcher.advance_bytes(b"<think>x") and matcher.advance(CONTROL) and matcher.is_free()

@@ -97,23 +97,19 @@ class DfaState(State):
                 targets.append(dfa.inside_character(next_decoder(rest), possible, if_broken))
         spend(4 + len(targets), 8 * len(targets))
 
-        self.slots, self._next_bytes = decoder.slots, decoder.first_bytes
+        slots, next_bytes = decoder.slots, decoder.first_bytes
         if if_broken:
-            targets = self._with_broken_characters(targets, if_broken)
+            targets = [
+                targets[slot] or self._broken(if_broken, byte) for byte, slot in enumerate(slots)
+            ]
+            slots, next_bytes = _EVERY_BYTE, bytes(byte for byte in _EVERY_BYTE if targets[byte])
+            spend(60, 2048)
+        self.slots, self._next_bytes = slots, next_bytes
         self.targets = targets  # last, since other threads take it as the sign of a whole state
 
-    def _with_broken_characters(
-        self, targets: list[DfaState | None], after: DfaState
-    ) -> list[DfaState | None]:
+    def _broken(self, after: DfaState, byte: int) -> DfaState | None:
         """A stray byte reads as U+FFFD. So does a character cut short, before the cutting byte."""
-        spend(60, 2048)
-        row = [
-            targets[slot] or (after if self.between_characters else after.step(byte))
-            for byte, slot in enumerate(self.slots)
-        ]
-        self.slots = _EVERY_BYTE
-        self._next_bytes = bytes(byte for byte, target in enumerate(row) if target)
-        return row
+        return after if self.between_characters else after.step(byte)
 
     def mask_key(self, horizon: int) -> DfaState:
         """So `.{0,5000}` takes one walk of the vocabulary until its end comes within reach."""

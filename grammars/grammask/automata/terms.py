@@ -156,6 +156,8 @@ class _Union(Term):
         self.shortest = min(option.shortest for option in options)
         self.longest = max(option.longest for option in options)
         self._inherit(options)
+        if any(option.live for option in options):
+            self.live = True
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         spend(len(self.options))

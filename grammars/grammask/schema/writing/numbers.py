@@ -133,13 +133,16 @@ class _Magnitudes:
         key = (len(written), *sides, amount % self._cycle, amount == 0)
         if key not in self._states:
             spend(10, 600)
-            self._states[key] = NOTHING
-            for more in range(len(self._whole_digits[1]) - len(written) + 1 if amount else 1):
-                if self.has_any(amount * 10**more, (amount + self.one) * 10**more - 1):
-                    state = _Digits(self, amount, None, self.has_any(amount, amount))
-                    self._states[key], state.shortest = state, more
-                    break
+            self._states[key] = self._whole_part(amount, len(written))
         return self._states[key]
+
+    def _whole_part(self, amount: int, written: int) -> Term:
+        for more in range(len(self._whole_digits[1]) - written + 1 if amount else 1):
+            if self.has_any(amount * 10**more, (amount + self.one) * 10**more - 1):
+                state = _Digits(self, amount, None, self.has_any(amount, amount))
+                state.shortest = more
+                return state
+        return NOTHING
 
     def after_point(self, amount: int, written: int, ends_in_zero: bool) -> Term:
         last = amount + 10 ** (self.places - written) - 1
