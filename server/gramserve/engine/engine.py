@@ -5,7 +5,6 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
 from typing import Literal
 
 from gramserve.backend import Backend
@@ -28,18 +27,14 @@ logger = logging.getLogger(__name__)
 class Engine:
     """Starts its thread at once, and owns the backend's context from then on.
 
-    `max_queue` bounds the choices that wait for a slot. `on_death` is called on the engine
-    thread if that dies, after every open stream has had its `Failure`.
+    `max_queue` bounds the choices that wait for a slot.
     """
 
-    def __init__(
-        self, backend: Backend, *, max_queue: int = 256, on_death: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, backend: Backend, *, max_queue: int = 256) -> None:
         self.tokenizer = backend.tokenizer
         self.context_size = backend.context.size
         self._context = backend.context
         self._max_queue = max_queue
-        self._on_death = on_death
         self._stats = Stats(parallel=backend.context.parallel)
         self._loop = Loop(backend, self._stats)
         self._scheduler = self._loop.scheduler
@@ -114,8 +109,6 @@ class Engine:
             with self._changed:
                 self._health = "dead"
             self._fail_all(Failure("internal_error", "The engine has stopped."))
-            if self._on_death:
-                self._on_death()
 
     def _wait_for_work(self) -> bool:
         scheduler = self._scheduler

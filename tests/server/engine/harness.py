@@ -65,9 +65,9 @@ def wait_until(condition):
 
 
 class Rig:
-    def __init__(self, script, *, max_queue=256, on_death=None, **settings):
+    def __init__(self, script, *, max_queue=256, **settings):
         self.model = ScriptedModel(script, **settings)
-        self.engine = Engine(self.model.backend, max_queue=max_queue, on_death=on_death)
+        self.engine = Engine(self.model.backend, max_queue=max_queue)
         self.vocabulary = self.model.tokenizer.vocabulary()
         self.ids = self.model.tokenizer.ids
 

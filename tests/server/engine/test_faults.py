@@ -1,7 +1,6 @@
 """Bad requests, failures, slow readers and shutdown."""
 
 import math
-import threading
 
 import pytest
 
@@ -138,14 +137,13 @@ def test_draining_finishes_what_it_can_by_the_deadline(start):
 
 
 def test_the_death_of_the_thread_is_visible():
-    died = threading.Event()
-    rig = Rig(endless, parallel=1, on_death=died.set)
+    rig = Rig(endless, parallel=1)
     rig.model.before_decode = lambda spans: 1 / 0
     rig.model.pause()
     streams = [rig.submit(), rig.submit()]
     rig.model.resume()
     assert [read(stream)[0].failure.code for stream in streams] == ["internal_error"] * 2
-    assert died.wait(10)
+    assert rig.engine.health() == "dead"
     with pytest.raises(Refused):
         rig.submit()
     rig.engine.close()
