@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -121,9 +122,10 @@ def test_a_stream_arrives_while_it_runs_and_stops_when_its_client_leaves(http):
         return any("gramserve_running 1.0" in http.get("/metrics").text for _ in range(12))
 
     body = QUESTION | {"regex": r"(\d,){900}", "stream": True}
-    with http.stream("POST", "/v1/chat/completions", json=body) as response:
-        lines = response.iter_lines()
-        assert any(re.search(r'"content":"\d', line) for line in lines)
+    stream = partial(http.stream, "POST", "/v1/chat/completions", json=body)
+    with stream() as first, stream() as second:  # one each, or scrapes would go to the idle replica
+        readers = [response.iter_lines() for response in (first, second)]
+        assert all(any(re.search(r'"content":"\d', line) for line in lines) for lines in readers)
         assert running()
     wait_for(lambda: not running(), 10)
 
@@ -167,6 +169,7 @@ def test_new_requests_succeed_while_a_killed_replica_is_replaced(http):
 
 def test_a_replica_whose_engine_has_stopped_is_replaced(http):
     def stop_engine(actor):
+        gc.unfreeze()  # frozen objects are not listed
         next(each for each in gc.get_objects() if type(each) is Engine).drain(0)
 
     victim, replica = min(replicas().items())
