@@ -145,7 +145,7 @@ class _Lowering:
         reader, notes = TagReader(tag), self._context.notes
         part = reader.read()
 
-        def placed(constraint: Constraint | None, location: Location) -> str:
+        def placed(constraint: object, location: Location) -> str:
             inside = location if isinstance(location, str) else ""
             return reader.pointers.get(id(constraint), "") + inside
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from grammask.constraints import Constraint
+    from grammask.constraints import Constraint, Trigger
 
 Location = str | int | None
 """A JSON Pointer into a schema, or a byte offset into a regex or grammar."""
@@ -21,13 +21,13 @@ def _located(message: str, location: Location) -> str:
 
 
 class ConstraintError(ValueError):
-    """The constraint cannot be enforced. `constraint` is the innermost one at fault."""
+    """The constraint cannot be enforced. `constraint` is the innermost part at fault."""
 
     def __init__(self, message: str, location: Location = None) -> None:
         super().__init__(message)
         self.message = message
         self.location = location
-        self.constraint: Constraint | None = None
+        self.constraint: Constraint | Trigger | None = None
 
     def __str__(self) -> str:
         return _located(self.message, self.location)

@@ -1,8 +1,6 @@
 """What the parts of one constraint share while it compiles."""
 
-from collections.abc import Iterable
-
-from grammask.errors import ConstraintError, Remark
+from grammask.errors import Remark
 from grammask.tokens.vocabulary import Vocabulary
 
 
@@ -17,8 +15,3 @@ class Context:
 
     def is_textless(self, token: int) -> bool:
         return token in self.reserved or not self.vocabulary.pieces[token]
-
-    def check_tokens(self, tokens: Iterable[int]) -> None:
-        for token in tokens:
-            if not 0 <= token < len(self.vocabulary):
-                raise ConstraintError(f"token {token} is not in the model's vocabulary")

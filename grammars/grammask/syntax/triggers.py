@@ -33,7 +33,8 @@ def lazy(constraint: Symbol, triggers: Sequence[Trigger], context: Context) -> S
     start = tuple(parser.start(constraint))
     wires: list[Tripwire] = []
     tokens: dict[int, Symbol | None] = {}
-    for trigger in triggers:
+
+    def add(trigger: Trigger) -> None:
         match trigger:
             case Word(text, include):
                 wires.append(Tripwire(_word(text), start, include))
@@ -43,10 +44,18 @@ def lazy(constraint: Symbol, triggers: Sequence[Trigger], context: Context) -> S
             case Pattern(pattern, include, full):
                 wires.append(Tripwire(trackable(parse(pattern)), start, include, anchored=full))
             case Token(token, include):
-                context.check_tokens([token])
+                if not 0 <= token < len(context.vocabulary):
+                    raise ConstraintError(f"token {token} is not in the model's vocabulary")
                 if token in context.vocabulary.eos_ids:
                     raise ConstraintError(f"token {token} ends the text, so cannot be a trigger")
                 tokens[token] = _after_token(start, token, include, context)
+
+    for trigger in triggers:
+        try:
+            add(trigger)
+        except ConstraintError as error:
+            error.constraint = trigger
+            raise
 
     if not any(tokens.values()) and not any(_may_fire(trigger, start) for trigger in triggers):
         raise Unsatisfiable("no trigger can fire: the constraint does not begin with any of them")

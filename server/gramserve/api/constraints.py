@@ -53,6 +53,13 @@ def json_options(fields: GenerationFields) -> dict[str, Any]:
     return peers.json_options(fields) | fields.json_options.model_dump(exclude_none=True)
 
 
+def trigger_param(fields: GenerationFields, trigger: grammask.Trigger) -> str:
+    ours = [*map(_trigger, fields.triggers)]
+    if trigger in ours:
+        return f"triggers[{ours.index(trigger)}]"
+    return f"grammar_triggers[{peers.triggers(fields).index(trigger)}]"
+
+
 def _spellings(
     fields: GenerationFields, response_format: ResponseFormat | None, format_param: str
 ) -> Iterator[Spelling]:

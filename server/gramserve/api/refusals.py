@@ -2,6 +2,7 @@
 
 import grammask
 from gramserve import chat, engine
+from gramserve.api.constraints import trigger_param
 from gramserve.api.errors import RETRY, ApiError, busy, invalid
 from gramserve.api.job import Job
 from gramserve.api.reports import Relaxation
@@ -60,14 +61,18 @@ def _about(job: Job, field: str | None, message: str, code: str) -> ApiError:
     return invalid(job.params.get(field, field), message, code)
 
 
-def _owner(constraint: grammask.Constraint | None, job: Job, turn: chat.Turn | None) -> str:
+def _owner(
+    part: grammask.Constraint | grammask.Trigger | None, job: Job, turn: chat.Turn | None
+) -> str:
     """The field that a part of the reply's whole constraint came from."""
-    name = turn.tool_at_fault(constraint) if turn else None
+    if isinstance(part, grammask.Trigger):
+        return trigger_param(job.fields, part)
+    name = turn.tool_at_fault(part) if turn else None
     if name and isinstance(job.source, chat.Conversation):
         index = [tool.name for tool in job.source.tools].index(name)
         return f"tools[{index}].{job.params.get('parameters', 'parameters')}"
     if job.requested is None:
         return "tools"
-    if isinstance(constraint, grammask.Lazy):
+    if isinstance(part, grammask.Lazy):
         return "triggers" if job.fields.triggers else "grammar_triggers"
     return job.requested.param
