@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from grammask.automata import charset, terms
 from grammask.automata.terms import Term
 from grammask.errors import ConstraintError
-from grammask.limits import UNBOUNDED, Nested, spend
+from grammask.limits import Nested, spend
 from grammask.syntax.context import Context
 from grammask.syntax.source import Source
 
@@ -38,11 +38,10 @@ _NAME = re.compile("[a-zA-Z0-9_-]+")  # llama.cpp has no underscore, but vLLM an
 _SPACE = re.compile(r"(?:[ \t]+|#[^\r\n]*)*+")
 _SPACE_AND_LINES = re.compile(r"(?:[ \t\r\n]+|#[^\r\n]*)*+")
 _HEX = re.compile("x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}")
-_COUNTS = re.compile(r"\{\s*([0-9]+)\s*(?:(,)\s*([0-9]*)\s*)?\}")
+_REPEAT = re.compile(r"[*+?]|\{\s*([0-9]+)\s*(?:(,)\s*([0-9]*)\s*)?\}")
 _TOKEN_IDS = re.compile(r"<\[([0-9]+(?:-[0-9]+)?(?:,[0-9]+(?:-[0-9]+)?)*+)\]>")
 _TOKEN_NAME = re.compile(r"<(?!\[)[^>]*>")
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {char: char for char in '\\"[]-'}
-_SIMPLE_REPEATS = {"*": (0, UNBOUNDED), "+": (1, UNBOUNDED), "?": (0, 1)}
 
 
 class GrammarSource(Source):
@@ -108,21 +107,13 @@ class Parser:
         return items
 
     def _repeated(self, item: Expression, nested: bool) -> Expression:
-        source = self.source
         char = self._skip(nested)
-        if char in _SIMPLE_REPEATS:
-            least, most = _SIMPLE_REPEATS[source.next()]
-        elif char != "{":
-            return item
-        elif found := source.match(_COUNTS):
-            least = source.count(found[1])
-            most = source.count(found[3]) if found[3] else UNBOUNDED if found[2] else least
-            if most < least:
-                raise source.error("this repeat's maximum is below its minimum", found.start())
-        else:
+        if found := self.source.match(_REPEAT):
+            with Nested():
+                return self._repeated(Repeat(item, *self.source.repeat(found)), nested)
+        if char == "{":
             raise self._expected("{m}, {m,} or {m,n}")
-        with Nested():
-            return self._repeated(Repeat(item, least, most), nested)
+        return item
 
     def _atom(self) -> Expression | None:
         source = self.source

@@ -3,7 +3,7 @@
 import re
 
 from grammask.automata import terms
-from grammask.limits import UNBOUNDED, Nested
+from grammask.limits import Nested
 from grammask.syntax import tree
 from grammask.syntax.regex_classes import ClassReader
 from grammask.syntax.source import Source
@@ -40,7 +40,6 @@ _UNSUPPORTED_GROUPS = {
     "?P=": "backreferences are",
     "?(": "conditional groups are",
 }
-_SIMPLE_REPEATS = {"*": (0, UNBOUNDED), "+": (1, UNBOUNDED), "?": (0, 1)}
 
 _REPEAT = re.compile(r"[*+?]|\{(?!\})([0-9]*)(,?)([0-9]*)\}")
 _GROUP_NAME = re.compile(r"\?P?<[\w$]+>")
@@ -87,13 +86,7 @@ class _Parser:
         found = source.match(_REPEAT)
         if not found:
             return atom
-        if found[0] in _SIMPLE_REPEATS:
-            least, most = _SIMPLE_REPEATS[found[0]]
-        else:
-            least = source.count(found[1] or "0")
-            most = source.count(found[3]) if found[3] else UNBOUNDED if found[2] else least
-        if most < least:
-            raise source.error("this repeat's maximum is below its minimum", found.start())
+        least, most = source.repeat(found)
         if source.peek() == "+":
             raise source.error("possessive repeats are not supported")
         return tree.Repeat(atom, least, most, greedy=not source.take("?"))

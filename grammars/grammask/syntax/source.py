@@ -6,6 +6,7 @@ from grammask.errors import ConstraintError
 from grammask.limits import UNBOUNDED, check_size, spend
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SIMPLE_REPEATS = {"*": (0, UNBOUNDED), "+": (1, UNBOUNDED), "?": (0, 1)}
 
 
 class Source:
@@ -45,6 +46,16 @@ class Source:
         if len(digits) >= len(str(UNBOUNDED)):
             raise self.error("the number is too large")
         return int(digits)
+
+    def repeat(self, found: re.Match[str]) -> tuple[int, int]:
+        """The least and most rounds of `*`, `+`, `?`, or braces whose groups are m, comma and n."""
+        if found[0] in _SIMPLE_REPEATS:
+            return _SIMPLE_REPEATS[found[0]]
+        least = self.count(found[1] or "0")
+        most = self.count(found[3]) if found[3] else UNBOUNDED if found[2] else least
+        if most < least:
+            raise self.error("this repeat's maximum is below its minimum", found.start())
+        return least, most
 
     def offset(self, index: int) -> int:
         """In bytes. Counts on from the last call, so asking in order takes linear time."""
