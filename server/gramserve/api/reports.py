@@ -8,8 +8,6 @@ from typing_extensions import TypedDict
 from gramserve import engine
 from gramserve.engine.events import TokenKind
 
-_LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
-
 
 class Relaxation(TypedDict):
     """A keyword that is not enforced."""
@@ -141,7 +139,7 @@ def _traced(token: engine.Token) -> TracedToken:
         "token": token.piece.decode(errors="replace"),
         "bytes": list(token.piece),
         "kind": token.kind,
-        "logprob": None if token.logprob is None else max(_LOWEST_LOGPROB, token.logprob),
+        "logprob": token.logprob,
     }
     if token.wanted:
         traced["wanted"] = _candidate(token.wanted.piece, token.wanted.logprob)
@@ -151,5 +149,4 @@ def _traced(token: engine.Token) -> TracedToken:
 
 
 def _candidate(piece: bytes, logprob: float) -> Candidate:
-    text = piece.decode(errors="replace")
-    return {"token": text, "bytes": list(piece), "logprob": max(_LOWEST_LOGPROB, logprob)}
+    return {"token": piece.decode(errors="replace"), "bytes": list(piece), "logprob": logprob}

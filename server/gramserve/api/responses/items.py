@@ -90,7 +90,26 @@ class Item(ABC):
         return {"type": f"response.{kind}", **place, **fields}
 
 
-class Message(Item):
+class _Written(Item):
+    """An item whose text is in one content part."""
+
+    def open(self) -> Iterator[Event]:
+        yield from super().open()
+        yield self._event("content_part.added", content_index=0, part=self._part())
+
+    def close(self, status: Status) -> Iterator[Event]:
+        yield self._text_done()
+        yield self._event("content_part.done", content_index=0, part=self._part())
+        yield from super().close(status)
+
+    @abstractmethod
+    def _part(self) -> OutputText | ReasoningText: ...
+
+    @abstractmethod
+    def _text_done(self) -> Event: ...
+
+
+class Message(_Written):
     prefix = "msg"
 
     def __init__(self, response_id: str, index: int) -> None:
@@ -106,29 +125,21 @@ class Message(Item):
             "content": [self._part()] if self._fragments else [],
         }
 
-    def open(self) -> Iterator[Event]:
-        yield from super().open()
-        yield self._event("content_part.added", content_index=0, part=self._part())
-
     def extend(self, text: str, logprobs: list[reports.Logprob]) -> Event:
         self._fragments.append(text)
         self._logprobs += logprobs
         return self._event("output_text.delta", content_index=0, delta=text, logprobs=logprobs)
 
-    def close(self, status: Status) -> Iterator[Event]:
-        part = self._part()
-        yield self._event(
-            "output_text.done", content_index=0, text=part["text"], logprobs=part["logprobs"]
-        )
-        yield self._event("content_part.done", content_index=0, part=part)
-        yield from super().close(status)
+    def _text_done(self) -> Event:
+        logprobs = list(self._logprobs)
+        return self._event("output_text.done", content_index=0, text=self._text, logprobs=logprobs)
 
     def _part(self) -> OutputText:
         logprobs = list(self._logprobs)
         return {"type": "output_text", "text": self._text, "annotations": [], "logprobs": logprobs}
 
 
-class Reasoning(Item):
+class Reasoning(_Written):
     prefix = "rs"
 
     def snapshot(self) -> OutputReasoning:
@@ -140,18 +151,12 @@ class Reasoning(Item):
             "content": [self._part()] if self._fragments else [],
         }
 
-    def open(self) -> Iterator[Event]:
-        yield from super().open()
-        yield self._event("content_part.added", content_index=0, part=self._part())
-
     def extend(self, text: str, logprobs: list[reports.Logprob]) -> Event:
         self._fragments.append(text)
         return self._event("reasoning_text.delta", content_index=0, delta=text)
 
-    def close(self, status: Status) -> Iterator[Event]:
-        yield self._event("reasoning_text.done", content_index=0, text=self._text)
-        yield self._event("content_part.done", content_index=0, part=self._part())
-        yield from super().close(status)
+    def _text_done(self) -> Event:
+        return self._event("reasoning_text.done", content_index=0, text=self._text)
 
     def _part(self) -> ReasoningText:
         return {"type": "reasoning_text", "text": self._text}
