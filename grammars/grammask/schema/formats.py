@@ -7,6 +7,7 @@ write. All that any of them could call valid matches the `possible` one, which a
 from functools import cache
 from typing import NamedTuple
 
+from grammask.automata.terms import Term
 from grammask.limits import UNBOUNDED
 from grammask.schema.normal.algebra import Shapes
 from grammask.schema.normal.scalars import Strings
@@ -121,13 +122,17 @@ _FORMATS = {
 
 ENFORCED = frozenset(_FORMATS)
 
-known_terms = {Strings().term}
-"""Terms that are the same in every schema, so that their masks are worth sharing."""
+_common_terms = {Strings().term}
+
+
+def is_common(term: Term) -> bool:
+    """Whether it is any string, or a format: the same in every schema, so its masks are shared."""
+    return term in _common_terms
 
 
 @cache
 def shapes(name: str) -> Shapes:
     sure, possible, longest = _FORMATS[name]
     term = fullmatch(sure)
-    known_terms.add(term)
+    _common_terms.add(term)
     return (Strings(term, longest=longest), Strings(fullmatch(f"(?s){possible}"), sure=False))

@@ -104,7 +104,7 @@ class ArrayWriter:
                         keyword, "can be enforced only for items that may be scalars"
                     )
                 message = "uniqueItems: at most one item is an array or object"
-                writer.narrowings.append((message, keyword.pointer))
+                writer.narrow(message, keyword.pointer)
             earlier = index if index < self._uniform_from else max(index, self._shape.least - 1)
             if index and value.scalars and count_words(value.scalars, earlier + 1) <= earlier:
                 raise KeywordError(keyword, "cannot be enforced for a tuple with so few choices")

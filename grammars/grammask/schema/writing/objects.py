@@ -58,9 +58,7 @@ class ObjectWriter:
         self._words = [notation.key.spell(name) for name in self._names]
         if None in self._words:
             name = self._names[self._words.index(None)]
-            writer.narrowings.append(
-                (f"the key {name!r:.80} cannot be written in this notation", None)
-            )
+            writer.narrow(f"the key {name!r:.80} cannot be written in this notation")
         self._values = [
             writer.value(shape.named[name] if word else NONE, inner)
             for name, word in zip(self._names, self._words, strict=True)
@@ -219,9 +217,8 @@ class ObjectWriter:
 
 def _simplicity(member: tuple[State, Value]) -> tuple[int, int]:
     key, value = member
-    return value.rank or 0, len(key.ending()) + min(
-        (len(s.ending()) for s in value.scalars), default=0
-    )
+    shortest_scalar = min((len(scalar.ending()) for scalar in value.scalars), default=0)
+    return value.rank or 0, len(key.ending()) + shortest_scalar
 
 
 def _indexes(bits: int) -> Iterator[int]:

@@ -52,7 +52,7 @@ def open_keys(shape: Objects, writer: Writer, notation: Notation) -> list[OpenKe
         nodes = [node, *special]
         if special and count_words([lexeme], _PLENTY) < _PLENTY:
             nodes = [reduce(and_, special)]  # or the keys could run out before the witness came
-            writer.narrowings.append((_SOME_FAILURES, None))
+            writer.narrow(_SOME_FAILURES)
         for each in nodes:
             witnesses = sum(1 << i for i, w in wanted.items() if each.is_within(w))
             found.append(
@@ -67,6 +67,7 @@ def _classes(shape: Objects, writer: Writer) -> list[tuple[Term, set[Term], Node
     for keys, node in [*shape.rules, *((w.rule.keys, ANY) for w in shape.witnesses)]:
         nodes[keys] = nodes.get(keys, ANY) & node
     classes = [(ANYTHING, {ANYTHING}, nodes.pop(ANYTHING))]
+    most = max(_MOST_CLASSES, 2 * len(nodes))
     for pattern, asked in nodes.items():
         spend(10 * len(classes))
         split = []
@@ -74,13 +75,9 @@ def _classes(shape: Objects, writer: Writer) -> list[tuple[Term, set[Term], Node
             split.append((terms.both(keys, terms.complement(pattern)), inside, node))
             split.append((terms.both(keys, pattern), inside | {pattern}, node & asked))
         classes = [each for each in split if each[2] is not NONE and is_live(each[0])]
-        if len(classes) > max(_MOST_CLASSES, 2 * len(nodes)):
-            classes = sorted(classes, key=lambda each: len(each[1]))[
-                : max(_MOST_CLASSES, 2 * len(nodes))
-            ]
-            writer.narrowings.append(
-                ("keys that match many patterns at once are not offered", None)
-            )
+        if len(classes) > most:
+            classes = sorted(classes, key=lambda each: len(each[1]))[:most]
+            writer.narrow("keys that match many patterns at once are not offered")
     return [each for each in classes if each[2] is not NONE]
 
 
@@ -88,12 +85,12 @@ def settled_witnesses(shape: Objects, writer: Writer) -> list[Objects]:
     """Variants of the shape, in which no named key needs a special value to be a witness."""
     variants = [shape]
     if len(shape.witnesses) > 1 and shape.most != UNBOUNDED:
-        writer.narrowings.append((_SOME_FAILURES, None))
+        writer.narrow(_SOME_FAILURES)
     for witness in shape.witnesses:
         variants = [variant for each in variants for variant in _settle(each, witness)]
         if len(variants) > _MOST_VARIANTS:
             variants = variants[:_MOST_VARIANTS]
-            writer.narrowings.append((_SOME_FAILURES, None))
+            writer.narrow(_SOME_FAILURES)
     return variants
 
 

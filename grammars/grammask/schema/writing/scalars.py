@@ -66,7 +66,7 @@ def _quoted(term: Term, quoting: Quoting, canonical: bool) -> DfaState | None:
     if not is_live(quoted):
         return None
     encoding = quoting.encoding(term, canonical)
-    if term not in formats.known_terms:
+    if not formats.is_common(term):
         return lexeme(quoted, encoding)
     return shared_lexeme(
         quoted, encoding, endless=term is ANYTHING and encoding is not Encoding.UTF8

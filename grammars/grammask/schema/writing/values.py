@@ -120,16 +120,13 @@ class Writer:
             spend(10 + 5 * len(shapes))
             value = self._values[key] = Value(shapes, notation, canonical)
             self._found.append(value)
-            if any(not shape.sure and shape.kind != "string" for shape in shapes) or (
-                shapes and not any(shape.sure for shape in shapes)
-            ):
-                self.narrowings.append(
-                    (
-                        "only some of the values that its combinators allow are offered",
-                        _pointer(node),
-                    )
-                )
+            if _is_narrowed(shapes):
+                message = "only some of the values that its combinators allow are offered"
+                self.narrow(message, _pointer(node))
         return value
+
+    def narrow(self, message: str, pointer: str | None = None) -> None:
+        self.narrowings.append((message, pointer))
 
     def _fill(self, value: Value) -> None:
         for shape in value.shapes:
@@ -159,6 +156,12 @@ class Writer:
                 v for v, each in dict.fromkeys(doubts) if v.rank is None and each.can_be_written()
             )
             ready, doubts, rank = list(dict.fromkeys(writable)), [], rank + 1
+
+
+def _is_narrowed(shapes: Shapes) -> bool:
+    """Every format has doubtful strings, which are worth a note only if nothing else is left."""
+    doubtful = [shape for shape in shapes if not shape.sure]
+    return 0 < len(doubtful) == len(shapes) or any(shape.kind != "string" for shape in doubtful)
 
 
 def _pointer(node: Node) -> str | None:
