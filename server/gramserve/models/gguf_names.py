@@ -45,7 +45,9 @@ def _is_model(name: str) -> bool:
 
 
 def _with_quant(models: list[str], quant: str) -> list[str]:
-    """The models with `quant` as a whole word, so that Q6_K is not Q6_K_L, nor F16 BF16."""
+    """The models with `quant` as their name or a whole word: Q6_K is not Q6_K_L, nor F16 BF16."""
+    if named := [name for name in models if PurePosixPath(name).name.lower() == quant.lower()]:
+        return named
     word = re.compile(rf"(?<![a-z0-9]){re.escape(quant)}(?!\w)", re.IGNORECASE)
     matches = [name for name in models if word.search(name)]
     # A model that is offered both whole and split is one choice.

@@ -79,6 +79,8 @@ def _from_hub(repo_id: str, quant: str | None) -> Path:
         raise ModelError(f"{repo_id} holds neither GGUF nor safetensors files")
     if not may_convert:
         raise ModelError(f"{repo_id} has no GGUF files, and converts only to Q8_0: drop :{quant}")
+    if "config.json" not in repository.files:
+        raise ModelError(f"{repo_id} has no config.json: use a GGUF build of the model")
 
     from gramserve.models.convert import DESCRIPTION_FILES, Checkpoint
 

@@ -48,6 +48,11 @@ def test_an_unknown_or_ambiguous_quantization_lists_the_choices(hub):
     assert hub.downloads == []
 
 
+def test_a_whole_file_name_wins_over_one_that_ends_with_it(hub):
+    publish(hub, "m-Q8_0.gguf", "tuned-m-Q8_0.gguf")
+    assert resolve_model(f"{REPO}:m-q8_0.gguf").name == "m-Q8_0.gguf"
+
+
 def test_a_model_offered_whole_and_split_is_one_choice(hub):
     publish(hub, "m-Q4_K_M.gguf")
     write_gguf(hub.root / REPO / "m-Q4_K_M.gguf", parts=2)
@@ -114,6 +119,12 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub):
     write_checkpoint(hub.root / REPO, model_type="qwen3")
     assert "a qwen3 model" in refusal(REPO)
     assert "model.safetensors" not in hub.downloads
+
+
+def test_a_repository_of_weights_alone(hub):
+    publish(hub, "adapter_model.safetensors")
+    assert refusal(REPO) == f"{REPO} has no config.json: use a GGUF build of the model"
+    assert hub.downloads == []
 
 
 def test_a_repository_without_a_whole_model(hub):
