@@ -91,7 +91,7 @@ class _Header:
         self.file_size = self._position + padding + weights_size
 
     def _read_setting(self) -> None:
-        key = self._data[self._skip(self._count()) : self._position]
+        key = self._name()
         if not key:
             raise ValueError("is corrupt: its header has a setting with no name")
         kind, count = self._number("<I"), 1
@@ -109,15 +109,17 @@ class _Header:
             raise ValueError(f"is corrupt: its header has a value of unknown type {kind}")
 
     def _tensor_end(self) -> int:
-        name_length = self._count()
-        self._skip(name_length)
-        dimensions = self._number("<I")
-        if not name_length or dimensions > _MAX_DIMENSIONS:
+        name, dimensions = self._name(), self._number("<I")
+        if not name or dimensions > _MAX_DIMENSIONS:
             raise ValueError("is corrupt: its list of tensors is damaged")
         elements = math.prod(self._number("<Q") for _ in range(dimensions))
         # llama.cpp may know types that the gguf package does not yet, so those pass.
         block_elements, block_bytes = _BLOCKS.get(self._number("<I"), (1, 0))
         return self._number("<Q") + elements // block_elements * block_bytes
+
+    def _name(self) -> bytes:
+        start = self._skip(self._count())
+        return self._data[start : self._position]
 
     def _count(self) -> int:
         """A number of things that follow, each of at least one byte."""
@@ -130,6 +132,7 @@ class _Header:
         return int(struct.unpack_from(layout, self._data, start)[0])
 
     def _skip(self, size: int) -> int:
+        """Returns where the skipped bytes start."""
         self._require(size)
         self._position += size
         return self._position - size
