@@ -81,6 +81,19 @@ def test_a_reply_streams_and_can_be_stopped_or_replaced(playground, server):
     assert playground.text("#status").startswith("Finished")
 
 
+def test_on_a_phone_the_reply_comes_into_view_and_nothing_is_too_wide(playground):
+    page, usual = playground.page, playground.page.viewport_size
+    page.set_viewport_size({"width": 390, "height": 600})
+    try:
+        expect(page.locator("#tokens")).not_to_be_in_viewport()
+        playground.run()
+        expect(page.locator("#tokens")).to_be_in_viewport(ratio=0.95)
+        playground.copy("Python")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    finally:
+        page.set_viewport_size(usual)
+
+
 def test_an_unfinished_reply_says_so(playground, server):
     server.model.script = "one two three red"
     assert playground.run("regex", source="[a-z ]+!", maxTokens="3") == "one two three"

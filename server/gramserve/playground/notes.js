@@ -14,7 +14,7 @@ export function clearNotes(within = document) {
 /** `draft` is what was sent. The cursor goes to the fault, unless that text has since changed. */
 export function showError(error, draft) {
   const place = placeOf(error, draft);
-  show("error", "Error", error, place, draft);
+  show("error", "Error", error, place, draft).scrollIntoView({ block: "nearest" });
   const control = place && byId(place.id);
   if (!control || control.value !== draft[place.id]) return;
   control.setAttribute("aria-invalid", "true");
@@ -37,6 +37,7 @@ function show(tone, title, problem, place, draft) {
   }
   if (place) byId(place.id).parentElement.append(note);
   else byId("tokens").after(note);
+  return note;
 }
 
 /** The span's first line, with the span marked. */

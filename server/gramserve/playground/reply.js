@@ -13,6 +13,7 @@ export class ReplyView {
   #tokens = new TokenView();
   #calls = [];
   #closes;
+  #begun = false;
 
   constructor(draft) {
     this.#closes = draft.onLimit === "close";
@@ -22,6 +23,9 @@ export class ReplyView {
   }
 
   add({ choices: [choice], timings }) {
+    // On a narrow page the reply is below the form. A refusal comes earlier, and stays in view.
+    if (!this.#begun) byId("reply").scrollIntoView({ block: "nearest" });
+    this.#begun = true;
     this.#tokens.add(choice.trace ?? []);
     for (const call of choice.delta.tool_calls ?? []) this.#extendCall(call);
     if (choice.finish_reason) this.#finish(choice.finish_reason, timings);
