@@ -5,7 +5,7 @@ import { toJson } from "./literals.js";
 export const BASE_URL = new URL("v1", document.baseURI).href;
 
 /** An error from the API, with its `param`, `code` and `location`. */
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(error) {
     super(error.message);
     Object.assign(this, error);

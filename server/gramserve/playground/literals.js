@@ -2,7 +2,7 @@
 
 import { Numeral } from "./json.js";
 
-const WIDTH = 88;
+const WIDTH = 68; // of what stays on one line, which leaves room for a key before it
 const JSON_STYLE = { indent: "  ", words: {} };
 const PYTHON_STYLE = { indent: "    ", words: { true: "True", false: "False", null: "None" } };
 
@@ -25,13 +25,8 @@ function write(value, style, margin) {
 
   const inner = margin + style.indent;
   if (Array.isArray(value)) {
-    return bracketed(
-      "[",
-      value.map((item) => write(item, style, inner)),
-      "]",
-      margin,
-      inner,
-    );
+    const items = value.map((item) => write(item, style, inner));
+    return bracketed("[", items, "]", margin, inner);
   }
   const members = value instanceof Map ? [...value] : Object.entries(value);
   const parts = members.map(([key, member]) => `${quoted(key)}: ${write(member, style, inner)}`);
@@ -40,7 +35,7 @@ function write(value, style, margin) {
 
 function bracketed(opener, parts, closer, margin, inner) {
   const line = parts.join(", ");
-  const fits = !line.includes("\n") && inner.length + line.length < WIDTH - 20; // a key's room
+  const fits = !line.includes("\n") && inner.length + line.length < WIDTH;
   if (fits || !line) return opener + line + closer;
   return `${opener}\n${inner}${parts.join(`,\n${inner}`)}\n${margin}${closer}`;
 }
