@@ -23,8 +23,15 @@ def test_byte_offsets(playground):
     assert_placed(playground, r"é中😀(a)«\»1", tab="regex")
     assert_placed(playground, 'root ::= "é😀" more\nmore ::= "中" «a»bsent', tab="grammar")
     assert_placed(playground, "\ufeffroot ::= «a»bsent")
+
+
+def test_a_trigger_is_told_from_its_constraint(playground):
     assert_placed(playground, r"😀(a)«\»1", "trigger", tab="triggers", triggerKind="pattern")
-    assert_placed(playground, r"é(a)«\»1", trigger="go")
+    assert playground.text(".error p").startswith("triggers[0]: ")
+    for token in ("99999", "go"):
+        playground.run(triggerKind="token", trigger=token)
+        assert playground.text("#trigger[aria-invalid] + .error p").startswith("triggers[0]")
+    assert_placed(playground, r"é(a)«\»1", triggerKind="pattern", trigger="go")
 
 
 def test_json_pointers(playground):
