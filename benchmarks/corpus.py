@@ -1,4 +1,4 @@
-"""MaskBench, the JSON Schema Test Suite and llama.cpp's vocabularies, from the shared folder."""
+"""Reads MaskBench and the JSON Schema Test Suite."""
 
 import json
 import lzma
@@ -16,8 +16,8 @@ def maskbench(path: Path, count: int | None = None) -> Iterator[dict[str, Any]]:
 
 def official_suite(folder: Path) -> Iterator[dict[str, Any]]:
     """In MaskBench's shape. `format.json` is left out: it asks that formats be ignored."""
-    for file in sorted(folder.glob("*.json")):
-        for group in json.loads(file.read_bytes()) if file.name != "format.json" else ():
+    for file in sorted(set(folder.glob("*.json")) - {folder / "format.json"}):
+        for group in json.loads(file.read_bytes()):
             yield {"name": f"{file.stem}: {group['description']}", **group}
 
 

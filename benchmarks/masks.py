@@ -86,7 +86,6 @@ class Result:
     """One engine on one schema."""
 
     compile_ns: int
-    compiled: bool
     right: int = 0
     invalid_accepted: int = 0
     token_ns: array = field(default_factory=lambda: array("q"))
@@ -96,8 +95,10 @@ class Result:
 def run(engine: Any, case: dict[str, Any], instances: Sequence[Sequence[int]]) -> Result:
     began = perf_counter_ns()
     start = engine.compile(case["schema"])
-    result = Result(perf_counter_ns() - began, compiled=start is not None)
-    for test, tokens in zip(case["tests"], instances, strict=True) if start else ():
+    result = Result(perf_counter_ns() - began)
+    if start is None:
+        return result
+    for test, tokens in zip(case["tests"], instances, strict=True):
         try:
             accepted = replay(*start(), engine.mask, tokens, result.token_ns)
         except grammask.TooComplex:
@@ -105,7 +106,7 @@ def run(engine: Any, case: dict[str, Any], instances: Sequence[Sequence[int]]) -
             continue
         result.right += accepted == test["valid"]
         result.invalid_accepted += accepted and not test["valid"]
-    result.passed = result.compiled and result.right == len(instances)
+    result.passed = result.right == len(instances)
     return result
 
 

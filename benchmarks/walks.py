@@ -5,24 +5,28 @@ mask thinks are fine.
 """
 
 import argparse
-import decimal
-import json
 import random
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import islice
 from typing import Any
 
-import jsonschema
 import numpy as np
-import referencing
 import regex
 
 import grammask
 from benchmarks.corpus import maskbench
+from benchmarks.oracle import violation
 from gramserve.backend.load import load_tokenizer
 from tests.shared import SHARED
+
+OPTIONS = [
+    {},
+    {"whitespace": "single_line", "extra_keys": "omit"},
+    {"whitespace": "compact", "key_order": "any"},
+]
 
 
 def allowed_tokens(matcher: grammask.Matcher, vocabulary: grammask.Vocabulary) -> Any:
@@ -70,65 +74,6 @@ def walk(
     return text()
 
 
-class _EcmaPatterns:
-    """JSON Schema's regexes are JavaScript's, and `jsonschema` would read them as Python's."""
-
-    @staticmethod
-    def search(pattern: str, text: str) -> Any:
-        return _ecma(pattern).search(text)
-
-
-@cache
-def _ecma(pattern: str) -> Any:
-    spaces = r"\t-\r\p{Zs}\u2028\u2029\ufeff"
-    classes = {r"\d": "0-9", r"\w": "0-9A-Za-z_", r"\s": spaces}
-    in_class = classes | {r"\D": r"\x00-/:-\U0010ffff", r"\W": r"\x00-/:-@\[-^`{-\U0010ffff"}
-    outside = {escape: f"[{members}]" for escape, members in classes.items()}
-    outside |= {escape.upper(): f"[^{members}]" for escape, members in classes.items()}
-    outside |= {".": r"[^\n\r\u2028\u2029]", "$": r"\Z", r"\b": r"(?a:\b)", r"\B": r"(?a:\B)"}
-
-    def translate(part: Any) -> str:
-        if not part[0].startswith("["):
-            return outside.get(part[0], part[0])
-        return regex.sub(r"\\.", lambda escape: in_class.get(escape[0], escape[0]), part[0])
-
-    return regex.compile(regex.sub(r"\\.|\[(?:\\.|[^\]])*\]|[.$]", translate, pattern))
-
-
-jsonschema._keywords.re = jsonschema._utils.re = _EcmaPatterns
-
-
-def _no_repeats(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    assert len(dict(members)) == len(members), f"a key is written twice in {members}"
-    return dict(members)
-
-
-def _exact(digits: str) -> int | decimal.Decimal:
-    number = decimal.Decimal(digits)
-    return int(number) if number == number.to_integral_value() else number
-
-
-def violation(schema: Any, text: bytes | str) -> str | None:
-    """What `jsonschema` finds wrong with the text, with formats checked and numbers exact."""
-    validator = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    oracle = validator(
-        json.loads(json.dumps(schema), parse_float=_exact),
-        format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER,
-        registry=referencing.Registry(),  # which fetches nothing
-    )
-    with decimal.localcontext(prec=1000):
-        value = json.loads(text, parse_float=_exact, object_pairs_hook=_no_repeats)
-        error = next(oracle.iter_errors(value), None)
-    return error and f"{error.json_path}: {error.message:.200}"
-
-
-OPTIONS = [
-    {},
-    {"whitespace": "single_line", "extra_keys": "omit"},
-    {"whitespace": "compact", "key_order": "any"},
-]
-
-
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--schemas", type=int, help="only the first so many")
@@ -140,9 +85,10 @@ def main() -> None:
     ]
 
     counts: Counter[str] = Counter()
-    for index, case in enumerate(maskbench(SHARED / "corpus/maskbench.jsonl.xz", options.schemas)):
+    cases = enumerate(maskbench(SHARED / "corpus/maskbench.jsonl.xz", options.schemas))
+    for index, case in islice(cases, options.skip, None):
         rng, vocabulary = random.Random(index), vocabularies[index % 2]
-        for option in OPTIONS if index >= options.skip else ():
+        for option in OPTIONS:
             try:
                 compiled = grammask.compile(
                     grammask.JsonSchema(case["schema"], **option), vocabulary
