@@ -59,7 +59,10 @@ def memory(model: Path) -> dict[str, int]:
     def size(name: str) -> int:
         return int(fields[f"{architecture}.{name}"].contents())
 
-    head = size("embedding_length") // size("attention.head_count")
+    if f"{architecture}.attention.key_length" in fields:
+        head = size("attention.key_length")
+    else:
+        head = size("embedding_length") // size("attention.head_count")
     cell = 2 * F16_BYTES * head * size("attention.head_count_kv") * size("block_count")
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     return {
