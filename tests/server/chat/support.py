@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 import grammask
+from benchmarks.walks import allowed_tokens
 from gramserve.chat import (
     ArgumentsDelta,
     CallStart,
@@ -131,7 +132,4 @@ class Played:
         return whole
 
     def allowed_tokens(self, matcher):
-        size = len(self.vocabulary)
-        mask = np.zeros((size + 31) // 32, np.int32)
-        matcher.fill_bitmask(mask)
-        return np.flatnonzero(np.unpackbits(mask.view(np.uint8), count=size, bitorder="little"))
+        return np.flatnonzero(allowed_tokens(matcher, self.vocabulary))

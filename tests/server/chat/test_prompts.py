@@ -37,7 +37,7 @@ def in_order(text, *parts):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_the_model_sees_the_whole_tool_round(name):
     messages = (Message("system", "House rules"), *TOOL_ROUND)
-    text = chat_for(name).prepare(Conversation(messages, (WEATHER, BELL))).text
+    text = prompt(chat_for(name), messages, tools=(WEATHER, BELL))
     assert in_order(
         text, "House rules", "First question", "Zürich", "first result", "second result"
     )
@@ -111,7 +111,7 @@ def test_every_template_shows_the_schemas_that_clients_send(name):
 
     found = list(schemas(json.loads(shared_path("cases/client-requests.json").read_text())))
     tools = tuple(Tool(f"tool_{i}", "", schema) for i, schema in enumerate(found))
-    text = chat_for(name).prepare(Conversation(QUESTION, tools)).text
+    text = prompt(chat_for(name), tools=tools)
     assert len(tools) > 10
     assert all(tool.name in text for tool in tools)
 
@@ -132,15 +132,15 @@ def test_every_template_shows_the_schemas_that_clients_send(name):
 def test_reasoning_is_replayed_within_a_tool_round(name):
     call = ToolCall("call_1", "weather", "{}")
     messages = (*QUESTION, Message("assistant", "aside", "my thought", (call,)), TOOL_ROUND[2])
-    assert "my thought" in chat_for(name).prepare(Conversation(messages, (WEATHER,))).text
+    assert "my thought" in prompt(chat_for(name), messages, tools=(WEATHER,))
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_described_schema_reaches_the_model(name):
     schema = grammask.JsonSchema({"properties": {"a": {"description": "In <metres>"}}})
     for describe in (True, False):
-        conversation = Conversation(QUESTION, constraint=schema, describe_schema=describe)
-        assert ("In <metres>" in chat_for(name).prepare(conversation).text) == describe
+        text = prompt(chat_for(name), constraint=schema, describe_schema=describe)
+        assert ("In <metres>" in text) == describe
 
 
 def test_a_schema_without_descriptions_leaves_the_prompt_alone():

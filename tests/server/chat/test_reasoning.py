@@ -121,6 +121,5 @@ def test_effort_reaches_the_template():
     ],
 )
 def test_the_budget_also_stops_a_model_that_always_thinks(options, budget):
-    assert (
-        chat_for("MiniMax-M2").prepare(Conversation(QUESTION, **options)).thinking.budget == budget
-    )
+    turn = chat_for("MiniMax-M2").prepare(Conversation(QUESTION, **options))
+    assert turn.thinking.budget == budget

@@ -74,9 +74,8 @@ def test_parallel_calls_can_be_turned_off(dialect):
 
 
 def test_a_line_break_after_a_call_does_not_force_another():
-    assert Played(chat_in("hermes"), tools=TOOLS).reply(written("hermes", ASK) + "\n").calls == [
-        ASK
-    ]
+    played = Played(chat_in("hermes"), tools=TOOLS)
+    assert played.reply(written("hermes", ASK) + "\n").calls == [ASK]
 
 
 def test_lagunas_closing_tag_ends_the_turn():
