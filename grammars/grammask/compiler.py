@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from grammask.arena import Arena
+from grammask.automata import parser
 from grammask.automata.dfa import lexeme
 from grammask.automata.search import is_live
 from grammask.automata.symbols import OneOf, Repeated, Symbol
@@ -54,26 +56,26 @@ class CompiledGrammar:
         self._build()
 
     def _build(self) -> None:
-        context, limits = Context(self._vocabulary), self._limits
-        meter = Meter(limits, limits.compile_work, "compiling")
-        with meter:
-            root = _Lowering(context).symbol(self._constraint)
-        self._meter, self._compiled_bytes = meter, meter.kept_bytes
+        context, limits, arena = Context(self._vocabulary), self._limits, Arena()
+        with Meter(limits, limits.compile_work, "compiling", arena):
+            start = parser.start(_Lowering(context).symbol(self._constraint))
         self.warnings, self.notes = tuple(context.warnings), tuple(context.notes)
         reserved, token_triggers = frozenset(context.reserved), frozenset(context.token_triggers)
-        self._grammar = Grammar(root, self._vocabulary, limits, reserved, token_triggers)
+        self._compiled_bytes = arena.kept_bytes
+        self._grammar = Grammar(start, arena, self._vocabulary, limits, reserved, token_triggers)
 
     @property
     def kept_bytes(self) -> int:
         """An estimate of its states' memory, for a cache of grammars. It grows with use."""
-        return self._meter.kept_bytes
+        return self._grammar.arena.kept_bytes
 
     def matcher(self) -> Matcher:
         """Cheap, but for a new compilation once earlier texts have left too many states behind."""
         limits = self._limits
         if self.kept_bytes - self._compiled_bytes > limits.cache_bytes // 4:
             self._build()
-        grammar, meter = self._grammar, Meter(limits, limits.mask_work, "one step", self._meter)
+        grammar = self._grammar
+        meter = Meter(limits, limits.mask_work, "one step", grammar.arena)
         return Matcher(grammar, meter, grammar.start)
 
 

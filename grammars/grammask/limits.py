@@ -11,6 +11,7 @@ import sys
 import threading
 from dataclasses import dataclass
 
+from grammask.arena import Arena, Owned
 from grammask.errors import TooComplex
 
 UNBOUNDED = sys.maxsize
@@ -53,11 +54,11 @@ _running = _Running()
 class Meter:
     """Allows `work` units to each `with` block, and adds up the memory that they keep.
 
-    That memory also goes to `total`, but is not held against other meters that share it.
+    That memory is in `arena`, but is not held against other meters that share it.
     """
 
-    def __init__(self, limits: Limits, work: int, job: str, total: Meter | None = None) -> None:
-        self._total = total
+    def __init__(self, limits: Limits, work: int, job: str, arena: Arena) -> None:
+        self.arena = arena
         self.limits = limits
         self.kept_bytes = 0
         self.work = work
@@ -74,8 +75,7 @@ class Meter:
 
     def charge(self, work: int, kept_bytes: int) -> None:
         self.kept_bytes += kept_bytes
-        if self._total:
-            self._total.kept_bytes += kept_bytes
+        self.arena.kept_bytes += kept_bytes
         _running.work_left -= work
         if _running.work_left < 0:
             raise TooComplex(f"too complex: {self._job} takes over {self.work:,} units of work")
@@ -86,6 +86,11 @@ class Meter:
 def spend(work: int, kept_bytes: int = 0) -> None:
     if meter := _running.meter:
         meter.charge(work, kept_bytes)
+
+
+def own(member: Owned) -> None:
+    if meter := _running.meter:
+        meter.arena.members.append(member)
 
 
 def _limits() -> Limits:

@@ -7,7 +7,8 @@ import pytest
 
 import grammask
 from benchmarks.corpus import maskbench, official_suite, written
-from benchmarks.walks import OPTIONS, violation, walk
+from benchmarks.oracle import violation
+from benchmarks.walks import OPTIONS, walk
 from tests.grammask.support import accepts, compiled, vocabulary
 from tests.shared import shared_path
 

@@ -1,4 +1,3 @@
-import gc
 import json
 import random
 from contextlib import suppress
@@ -9,7 +8,6 @@ import pytest
 import grammask
 from benchmarks.walks import allowed_tokens
 from grammask import Gbnf, JsonSchema, Limits, Regex, TooComplex
-from grammask.automata import terms
 from tests.grammask.support import TINY, accepts, compiled
 
 
@@ -150,14 +148,3 @@ HOSTNAME = rf"^(?=.{{1,253}}$){LABEL}(?:\.{LABEL})*$"
 def test_lengths_beside_counted_repeats(schema, valid, invalid):
     grammar = compiled(schema)
     assert accepts(grammar, json.dumps(valid)) and not accepts(grammar, json.dumps(invalid))
-
-
-def test_terms_go_when_their_grammar_does():
-    def terms_after(number):
-        assert accepts(
-            compiled({"pattern": f"^(?!x)[a-z]*{number}", "maxLength": 9}), f'"ab{number}"'
-        )
-        gc.collect()
-        return len(terms._interned)
-
-    assert terms_after(1234) >= terms_after(5678) >= terms_after(9012)

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import grammask
-from benchmarks.walks import violation
+from benchmarks.oracle import violation
 from grammask import BareKeys, JsonSchema, Tagged
 from grammask.schema import formats
 from tests.grammask.support import accepts, after, allowed_pieces, compiled, exact_walk

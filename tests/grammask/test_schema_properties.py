@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grammask
-from benchmarks.walks import violation, walk
+from benchmarks.oracle import violation
+from benchmarks.walks import walk
 from grammask import JsonSchema
 from tests.grammask.support import compiled, exact_walk, seeded, vocabulary
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 
+from grammask.arena import Owned
 from grammask.automata import charset
 from grammask.automata.encoding import Decoder, Encoding, first_decoder, next_decoder
 from grammask.automata.search import live_edges, shortest_match
 from grammask.automata.symbols import State
 from grammask.automata.terms import EMPTY, Term
-from grammask.limits import spend
+from grammask.limits import own, spend
 
 _EVERY_BYTE = bytes(range(256))
 
 
-class Dfa:
+class Dfa(Owned):
     """Interns the states of one lexeme."""
 
     def __init__(self, encoding: Encoding, shared: bool = False, endless: bool = False) -> None:
@@ -23,6 +24,12 @@ class Dfa:
         self.endless = endless
         self.shared = shared
         self._states: dict[Hashable, DfaState] = {}
+        if not shared:
+            own(self)
+
+    def release(self) -> None:
+        while self._states:
+            vars(self._states.popitem()[1]).clear()
 
     def state(self, term: Term) -> DfaState:
         """The state between two characters at which `term` is left. The term must be live."""

@@ -10,9 +10,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from grammask.arena import Owned
 from grammask.automata.dfa import DfaState
 from grammask.automata.symbols import Derivation, Finished, State, Symbol
-from grammask.limits import spend
+from grammask.limits import own, spend
 
 
 class Tracker(Hashable, Protocol):
@@ -45,13 +46,14 @@ class Watch:
         return self._states[key]
 
 
-class Free(State):
+class Free(State, Owned):
     def __init__(self, watch: Watch, search: DfaState, tracker: Tracker, partial: bytes) -> None:
         self.watch, self.search = watch, search
         self.accepting = watch.can_end
         self._tracker = tracker
         self._partial = partial  # of the character that is being written
         self._steps: dict[int, State | None] = {}
+        own(self)
 
     def step(self, byte: int) -> State | None:
         if byte not in self._steps:

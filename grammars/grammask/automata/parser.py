@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from grammask.automata.symbols import DONE, Alternatives, Rule, State, Symbol
-from grammask.limits import spend
+from grammask.limits import own, spend
 
 Thread = tuple[State, "Stack"]
 Threads = Sequence[Thread]
@@ -28,6 +28,7 @@ class Stack(Rule):
         self, top: Symbol | None = None, below: Stack | None = None, forks: Sequence[Stack] = ()
     ) -> None:
         spend(3, 900)
+        own(self)
         self.top, self.below, self.forks = top, below, forks
         self.is_end = below is None and not forks
         self._above: dict[Hashable, Stack] = {}

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from grammask.limits import UNBOUNDED
+from grammask.arena import Owned
+from grammask.limits import UNBOUNDED, own
 
 Derivation = Sequence["Symbol | bytes | int"]
 """One way to write a symbol out: other symbols, text and token ids."""
@@ -100,7 +101,7 @@ class OneToken(State):
 Alternatives = Sequence[Sequence[Symbol]]
 
 
-class Rule(Symbol):
+class Rule(Symbol, Owned):
     """A nonterminal. Rules are expanded on first use, so a grammar may have endlessly many."""
 
     _alternatives: Alternatives | None = None
@@ -128,6 +129,7 @@ class Deferred(Rule):
 
     def __init__(self, alternatives: Callable[[], Alternatives]) -> None:
         self._find_alternatives = alternatives
+        own(self)
 
     def expand(self) -> Alternatives:
         return self._find_alternatives()
@@ -136,6 +138,7 @@ class Deferred(Rule):
 class Repeated(Rule):
     def __init__(self, body: Sequence[Symbol], least: int, most: int) -> None:
         self._body, self._least, self._most = body, least, most
+        own(self)
 
     def expand(self) -> Alternatives:
         if self._most == 0:

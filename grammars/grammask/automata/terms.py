@@ -19,9 +19,10 @@ from itertools import product
 from operator import attrgetter, ge
 from weakref import WeakValueDictionary
 
+from grammask.arena import Owned
 from grammask.automata import charset
 from grammask.automata.charset import CharSet
-from grammask.limits import UNBOUNDED, spend
+from grammask.limits import UNBOUNDED, own, spend
 
 # What came just before a position. Sets of these are bit masks.
 START, NEWLINE, WORD, OTHER = 1, 2, 4, 8
@@ -39,7 +40,7 @@ _LONGEST_OUTLINE = 24
 Edge = tuple[CharSet, "Term"]
 
 
-class Term:
+class Term(Owned):
     nullable = 0
     """After which kinds of character the text may end here."""
     shortest = 0
@@ -61,10 +62,16 @@ class Term:
     @property
     def edges(self) -> Sequence[Edge]:
         """Disjoint classes of first characters, each with what must follow it."""
-        if self._edges is None:
-            self._edges = _deterministic(self.derive(EMPTY, START))
-            spend(4, 200 * len(self._edges))
-        return self._edges
+        edges = self._edges
+        if edges is None:
+            edges = self._edges = _deterministic(self.derive(EMPTY, START))
+            own(self)
+            spend(4, 200 * len(edges))
+        return edges
+
+    def release(self) -> None:
+        """Another grammar may have the same term, and will derive its edges again."""
+        self._edges = None
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         """Edges of `self` then `tail` in which `self` takes the character. They may overlap."""

@@ -38,14 +38,14 @@ def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Rema
                 symbol = writer.document(root)
                 break
             except KeywordError as error:
-                errors = [error]
+                errors = [error.detached()]
             except Unsatisfiable:
                 if options.extra_keys == "allow":
                     raise
                 options = replace(options, extra_keys="allow")  # the schema does ask for more
                 continue
         if constraint.strict:
-            raise errors[0]
+            raise errors[0].detached()
         for each in errors:
             for keyword in _to_relax(each.keyword, reader):
                 why = each.message if keyword is each.keyword else f"{keyword.name}, since {each}"

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from traceback import clear_frames
 from typing import TYPE_CHECKING, Any
 
 import referencing
 import referencing.exceptions
 
+from grammask.arena import Owned
 from grammask.errors import ConstraintError
-from grammask.limits import spend
+from grammask.limits import own, spend
 from grammask.schema.drafts import Draft
 
 if TYPE_CHECKING:
@@ -45,11 +47,16 @@ class KeywordError(ConstraintError):
 
     def __init__(self, keyword: Keyword, problem: str) -> None:
         super().__init__(f"{keyword.name}: {problem}", keyword.pointer)
-        self.keyword = keyword
+        self.keyword, self._problem = keyword, problem
+
+    def detached(self) -> KeywordError:
+        """A copy with no traceback. One that a frame keeps is a cycle, which holds the arena."""
+        return KeywordError(self.keyword, self._problem)
 
 
-class Document:
+class Document(Owned):
     def __init__(self, root: Schema) -> None:
+        own(self)
         self.root = Subschema(self, root, None)
         self.draft = Draft(root)
         self._specification = self.draft.specification()
@@ -74,7 +81,8 @@ class Document:
                 )
         except KeywordError:
             raise
-        except referencing.exceptions.Unresolvable:
+        except referencing.exceptions.Unresolvable as error:
+            clear_frames(error.__traceback__)  # one of them keeps the error; see `detached`
             remote = "" if reference.startswith("#") else "; remote schemas are never fetched"
             raise KeywordError(keyword, f"{reference!r} is not in this schema{remote}") from None
         except (AttributeError, TypeError, ValueError):  # referencing trusts its input

@@ -79,7 +79,7 @@ class Reader:
             except _Malformed as problem:
                 self.errors.append(KeywordError(keyword, str(problem)))
             except KeywordError as error:
-                self.errors.append(error)
+                self.errors.append(error.detached())
 
     def _check_draft(self, name: str, fields: Mapping[str, Any]) -> None:
         """Two newer keywords loosen a sibling, which an older draft would enforce in full."""

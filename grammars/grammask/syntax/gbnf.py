@@ -77,24 +77,25 @@ def _is_possible(leaf: Term | frozenset[int]) -> bool:
     return bool(leaf) and leaf is not terms.NOTHING
 
 
+def _leftmost(item: Expression, nullable: set[str]) -> Iterator[Reference]:
+    match item:
+        case Reference():
+            yield item
+        case Repeat(body, _, most) if most:
+            yield from _leftmost(body, nullable)
+        case Group(options):
+            for parts in options:
+                for part in parts:
+                    yield from _leftmost(part, nullable)
+                    if not _derives(part, _is_empty_text, nullable):
+                        break
+
+
 def _refuse_left_recursion(parsed: Parser) -> None:
     nullable = _rules_where(parsed, _is_empty_text)
-
-    def leftmost(item: Expression) -> Iterator[Reference]:
-        match item:
-            case Reference():
-                yield item
-            case Repeat(body, _, most) if most:
-                yield from leftmost(body)
-            case Group(options):
-                for parts in options:
-                    for part in parts:
-                        yield from leftmost(part)
-                        if not _derives(part, _is_empty_text, nullable):
-                            break
-
     firsts = {
-        name: {each.name: each for each in leftmost(rule)} for name, rule in parsed.rules.items()
+        name: {each.name: each for each in _leftmost(rule, nullable)}
+        for name, rule in parsed.rules.items()
     }
     try:
         TopologicalSorter(firsts).prepare()

@@ -1,9 +1,9 @@
 """A grammar bound to a vocabulary: what the matchers of one constraint share."""
 
+from grammask.arena import Arena
 from grammask.automata import parser
 from grammask.automata.free_text import Free
 from grammask.automata.parser import Threads
-from grammask.automata.symbols import Symbol
 from grammask.limits import Limits
 from grammask.tokens.masks import Masks
 from grammask.tokens.vocabulary import Vocabulary
@@ -12,7 +12,8 @@ from grammask.tokens.vocabulary import Vocabulary
 class Grammar:
     def __init__(
         self,
-        root: Symbol,
+        start: Threads,
+        arena: Arena,
         vocabulary: Vocabulary,
         limits: Limits,
         reserved: frozenset[int],
@@ -20,7 +21,8 @@ class Grammar:
     ) -> None:
         self.vocabulary = vocabulary
         self.trie = vocabulary._scans.trie
-        self.start = parser.start(root)
+        self.start = start
+        self.arena = arena
         self.reserved = reserved
         self.masks = Masks(vocabulary._scans, reserved, limits.cache_bytes // 4)
         self._token_triggers = token_triggers

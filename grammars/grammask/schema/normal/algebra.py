@@ -17,7 +17,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from grammask.limits import Nested, has_depth_to_spare, has_work_to_spare, spend
+from grammask.arena import Owned
+from grammask.limits import Nested, has_depth_to_spare, has_work_to_spare, own, spend
 
 # Each shape is a parser thread until the text rules it out, so their number costs time per token.
 _MOST_PIECES = 32
@@ -95,7 +96,7 @@ class Circular(Exception):
     """A node's shapes depend on themselves."""
 
 
-class Node:
+class Node(Owned):
     def __init__(self, evaluate: Callable[[], Shapes] | None, parts: Sequence[Node] | None = None):
         self._evaluate = evaluate
         self._shapes: Shapes | None = None
@@ -104,6 +105,7 @@ class Node:
         self.parts: Sequence[Node] = (self,) if parts is None else parts
         """What it is the intersection of. The order is that of first declaration."""
         self.subtracts: Node | None = None
+        own(self)
 
     @property
     def shapes(self) -> Shapes:

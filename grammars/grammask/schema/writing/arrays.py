@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from grammask.arena import Owned
 from grammask.automata.symbols import Alternatives, Derivation, Rule, Symbol
 from grammask.automata.unused import Unused, UnusedWords, count_words
 from grammask.automata.words import WordTrie
-from grammask.limits import UNBOUNDED, spend
+from grammask.limits import UNBOUNDED, own, spend
 from grammask.schema.document import Keyword, KeywordError
 from grammask.schema.normal.algebra import Node
 from grammask.schema.normal.arrays import Arrays
@@ -52,7 +53,7 @@ def _without_settled_tallies(shape: Arrays) -> Arrays:
     return shape
 
 
-class ArrayWriter:
+class ArrayWriter(Owned):
     def __init__(self, shape: Arrays, writer: Writer, notation: Notation) -> None:
         shape = _without_settled_tallies(shape)
         self._shape, self._brackets = shape, notation.array
@@ -75,6 +76,7 @@ class ArrayWriter:
         self._start = _Point(0, (0,) * len(shape.tallies), WordTrie(()) if self._unique else None)
         self._finishable: dict[_Point, bool] = {}
         self._rules: dict[_Point, Symbol] = {}
+        own(self)
         if self._unique:
             writer.checks.append(partial(self._check_unique, self._unique, writer))
 

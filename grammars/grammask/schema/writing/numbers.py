@@ -13,10 +13,11 @@ from decimal import Decimal
 from fractions import Fraction
 from math import ceil, floor, inf, lcm, nextafter
 
+from grammask.arena import Owned
 from grammask.automata import charset, terms
 from grammask.automata.terms import ALWAYS, NOTHING, Edge, Term
 from grammask.errors import TooComplex
-from grammask.limits import spend
+from grammask.limits import own, spend
 from grammask.schema.normal.scalars import Bound, Number, Numbers
 from grammask.schema.normal.types import INTEGERS
 from grammask.syntax.regex import fullmatch
@@ -93,7 +94,7 @@ def _scaled(bound: Bound | None, places: int, inward: int) -> int | None:
     return rounded + nudge if rounded == exact else rounded
 
 
-class _Magnitudes:
+class _Magnitudes(Owned):
     """The allowed numbers of one sign."""
 
     def __init__(
@@ -109,6 +110,7 @@ class _Magnitudes:
         self._lowest, self._highest = lowest, widest if highest is None else min(highest, widest)
         self._whole_digits = [str(bound // self.one) for bound in (self._lowest, self._highest)]
         self._states: dict[Hashable, Term] = {}
+        own(self)
 
     def start(self) -> Term:
         if not self.has_any(0, self._highest):

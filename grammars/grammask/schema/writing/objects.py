@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from grammask.arena import Owned
 from grammask.automata.symbols import Alternatives, Derivation, OneOf, Rule, State, Symbol
 from grammask.automata.unused import UnusedWords, count_words
 from grammask.automata.words import Words, WordTrie
-from grammask.limits import UNBOUNDED, spend
+from grammask.limits import UNBOUNDED, own, spend
 from grammask.schema.normal.algebra import NONE
 from grammask.schema.normal.objects import Objects
 from grammask.schema.writing.notation import Notation
@@ -44,7 +45,7 @@ def object_writers(shape: Objects, writer: Writer, notation: Notation) -> list[O
     return [ObjectWriter(each, writer, notation) for each in settled_witnesses(shape, writer)]
 
 
-class ObjectWriter:
+class ObjectWriter(Owned):
     def __init__(self, shape: Objects, writer: Writer, notation: Notation) -> None:
         self._shape, self._colon, self._brackets = shape, notation.colon, notation.object
         inner, declared = notation.inner or notation, shape.declared or ()
@@ -75,6 +76,7 @@ class ObjectWriter:
         self._counts = bool(shape.least or shape.most != UNBOUNDED or shape.witnesses)
         self._rules: dict[object, Symbol] = {}
         self._open_lexemes: dict[object, State | None] = {}
+        own(self)
 
     @staticmethod
     def _keys(chosen: Iterable[bool]) -> int:

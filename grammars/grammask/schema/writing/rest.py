@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from grammask.automata.symbols import Alternatives, Derivation, Rule
+from grammask.limits import own
 from grammask.schema.writing.notation import Brackets
 
 
@@ -19,6 +20,7 @@ class Rest(Rule):
 
     def __init__(self, brackets: Brackets, is_whole: bool, entries: Rule) -> None:
         self._brackets, self._is_whole, self._entries = brackets, is_whole, entries
+        own(self)
 
     def expand(self) -> Alternatives:
         return [

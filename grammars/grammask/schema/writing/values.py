@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Protocol
 
+from grammask.arena import Owned
 from grammask.automata.symbols import Alternatives, Deferred, OneOf, Rule, State, Symbol
 from grammask.constraints import JsonSchema, Tagged
 from grammask.errors import ConstraintError, Unsatisfiable
-from grammask.limits import spend
+from grammask.limits import own, spend
 from grammask.schema.keywords import SchemaNode
 from grammask.schema.normal.algebra import Node, Shapes
 from grammask.schema.normal.arrays import Arrays
@@ -53,6 +54,7 @@ class Value(Rule):
         self.other_scalars: list[State] = []
         self.containers: list[Container] = []
         self.users: list[tuple[Value, Container]] = []
+        own(self)
 
     @property
     def scalars(self) -> list[State]:
@@ -80,7 +82,7 @@ class Value(Rule):
         return [*((state,) for state in self.strings), *((*each, *after) for each in others)]
 
 
-class Writer:
+class Writer(Owned):
     def __init__(self, options: JsonSchema) -> None:
         for name, allowed in _OPTIONS.items():
             if getattr(options, name) not in allowed:
@@ -93,6 +95,7 @@ class Writer:
         """To run once it is known which values can be written."""
         self._values: dict[tuple[int, Notation, bool], Value] = {}
         self._found: list[Value] = []
+        own(self)
 
     def document(self, root: Node) -> Symbol:
         outer = notation(self.options.whitespace, self.options.notation)

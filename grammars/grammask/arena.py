@@ -1,0 +1,39 @@
+"""Frees a grammar's states when the grammar goes, with no help from the garbage collector.
+
+An automaton is full of cycles, and the collector stops every thread while it looks for them. So
+each object that can close a cycle is listed in its grammar's arena, and is released from there.
+
+Invariants:
+- Matchers and the compiled grammar refer to the arena, and no state does.
+- An object is listed as it is made, and only if no other grammar can get hold of it. Terms are
+  the exception: all grammars share them, so they give up only what can be worked out again.
+"""
+
+import sys
+import threading
+
+_QUICK_BYTES = 2 << 20  # a few milliseconds' work to release
+
+
+class Owned:
+    """It joins the arena of the grammar at work by calling `limits.own`."""
+
+    def release(self) -> None:
+        vars(self).clear()
+
+
+class Arena:
+    def __init__(self) -> None:
+        self.members: list[Owned] = []
+        self.kept_bytes = 0
+
+    def __del__(self) -> None:
+        if self.kept_bytes <= _QUICK_BYTES:
+            _release(self.members)
+        elif not sys.is_finalizing():  # the last user may be a thread that must not wait
+            threading.Thread(target=_release, args=[self.members], daemon=True).start()
+
+
+def _release(members: list[Owned]) -> None:
+    while members:
+        members.pop().release()

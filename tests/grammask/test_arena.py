@@ -1,0 +1,106 @@
+"""A grammar's states go when it does, and take nothing of another grammar's with them."""
+
+import gc
+import random
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+import grammask
+from benchmarks.corpus import maskbench, official_suite
+from benchmarks.walks import walk
+from grammask import FreeText, Gbnf, JsonSchema, Lazy, Pattern, Regex, Repeat, Tagged, arena
+from grammask.automata import terms
+from tests.grammask.support import EOS, TINY, accepts, compiled, exact_walk
+from tests.shared import shared_path
+
+TREE = {"properties": {"a": {"multipleOf": 7}, "b": {"items": {"$ref": "#"}}}, "minProperties": 2}
+CONSTRAINTS = [
+    Regex("(?!b)([ab]{1,300}c|é)*"),
+    Gbnf('root ::= "a" root? root? | "[" item{2,} "]"\nitem ::= <think> | root'),
+    Lazy(JsonSchema(TREE, key_order="any"), [Pattern('("|{)')]),
+    Repeat(FreeText({"<t>": JsonSchema(TREE, notation=Tagged("<", ">", "</t>"))}, False), min=1),
+    JsonSchema({"type": "array", "uniqueItems": True, "minItems": 3}),
+    JsonSchema({"items": {"$dynamicRef": "#"}, "not": {"maxItems": 1}}, strict=False),
+    JsonSchema({"properties": {"a": {"pattern": "("}, "b": {"$ref": "#/nowhere"}}}),
+    JsonSchema({"$ref": "#"}),
+    JsonSchema({"type": "object", "required": ["a"], "additionalProperties": {"$ref": "#"}}),
+    Regex("(?=[ab]*a[ab]{30}$)[ab]*b[ab]{30}"),
+]
+
+
+def left_to_the_collector(constraints):
+    """Counts, by type, what is still there once each has been used and dropped."""
+    gc.collect()
+    gc.disable()
+    try:
+        for constraint in constraints:
+            with suppress(grammask.ConstraintError):
+                limits = grammask.Limits(compile_work=100_000)
+                walk(grammask.compile(constraint, TINY, limits), TINY, random.Random(0))
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        return Counter(type(each).__qualname__ for each in gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.enable()
+
+
+@pytest.fixture
+def at_once(monkeypatch):
+    monkeypatch.setattr(arena, "_QUICK_BYTES", 1 << 40)
+
+
+def test_no_kind_of_constraint_leaves_garbage(at_once):
+    assert not left_to_the_collector(CONSTRAINTS)
+
+
+def test_no_real_schema_leaves_garbage(at_once):
+    cases = [
+        *maskbench(shared_path("corpus/maskbench.jsonl.xz"), 60),
+        *list(official_suite(shared_path("corpus/json-schema-test-suite")))[::3],
+    ]
+    assert not left_to_the_collector([JsonSchema(case["schema"]) for case in cases])
+
+
+def test_terms_go_when_their_grammar_does(at_once):
+    def terms_after(number):
+        schema = {"pattern": f"^(?!x)[a-z]*{number}", "maxLength": 9}
+        assert accepts(compiled(schema), f'"ab{number}"')
+        return len(terms._interned)
+
+    assert terms_after(1234) >= terms_after(5678) >= terms_after(9012)
+
+
+@pytest.mark.parametrize("constraint", CONSTRAINTS[:6])
+def test_a_grammar_outlives_its_twin(at_once, constraint):
+    twin = compiled(constraint)
+    texts = [exact_walk(twin, random.Random(seed), steps=10) for seed in range(2)]
+    ended = twin.matcher()
+    assert all(map(ended.advance, [*ended.closing_tokens(), EOS])) and ended.can_close_within(0)
+    survivor = compiled(constraint)
+    assert exact_walk(survivor, random.Random(0), steps=10) == texts[0]
+    del twin, ended
+    assert exact_walk(survivor, random.Random(1), steps=10) == texts[1]
+
+
+def test_a_matcher_outlives_its_compiled_grammar(at_once):
+    matcher = compiled(JsonSchema(TREE)).matcher().copy()
+    assert matcher.advance_bytes(b'{"a": 14, "b": [1]}') and matcher.can_end()
+
+
+def test_a_large_grammar_is_not_released_by_its_last_user():
+    grammar, releasers, released = compiled(Regex("[ab]*a[ab]{20}")), [], threading.Event()
+    assert grammar.matcher().advance_bytes(bytes(random.Random(0).choices(b"ab", k=3000)))
+
+    class Witness(arena.Owned):
+        def release(self):
+            releasers.append(threading.current_thread())
+            released.set()
+
+    grammar._grammar.arena.members.append(Witness())
+    del grammar
+    assert released.wait(10) and threading.current_thread() not in releasers
