@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools soak isolation refusals fuzz fuzz-api
+.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools
+.PHONY: check-packages check-docker check-ray soak isolation refusals fuzz fuzz-api
 
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)

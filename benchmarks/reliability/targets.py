@@ -12,7 +12,8 @@ import jsonschema
 
 import grammask
 from benchmarks.corpus import official_suite
-from benchmarks.walks import OPTIONS, violation, walk
+from benchmarks.oracle import violation
+from benchmarks.walks import OPTIONS, walk
 from gramserve import chat
 from gramserve.api.body import parse_body
 from gramserve.api.chat_completions.request import ChatRequest
