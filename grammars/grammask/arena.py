@@ -9,6 +9,7 @@ Invariants:
   the exception: all grammars share them, so they give up only what can be worked out again.
 """
 
+import os
 import sys
 import threading
 
@@ -31,7 +32,15 @@ class Arena:
         if self.kept_bytes <= _QUICK_BYTES:
             _release(self.members)
         elif not sys.is_finalizing():  # the last user may be a thread that must not wait
-            threading.Thread(target=_release, args=[self.members], daemon=True).start()
+            threading.Thread(
+                target=_release_behind_others, args=[self.members], daemon=True
+            ).start()
+
+
+def _release_behind_others(members: list[Owned]) -> None:
+    if sys.platform == "linux":  # elsewhere it would hold back the whole process
+        os.nice(10)
+    _release(members)
 
 
 def _release(members: list[Owned]) -> None:

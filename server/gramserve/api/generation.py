@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from anyio import to_thread
-
 import grammask
 from gramserve import chat, engine
 from gramserve.api import reports
@@ -14,6 +12,7 @@ from gramserve.api.exchange import Exchange
 from gramserve.api.job import Job
 from gramserve.api.metrics import Metrics
 from gramserve.api.refusals import from_failure
+from gramserve.api.workers import in_thread
 from gramserve.backend import Segment, Tokenizer
 
 FinishReason = Literal["stop", "length", "tool_calls"]
@@ -95,7 +94,7 @@ class Generation:
         if not (isinstance(source, chat.Conversation) and source.tools):
             return reader.read(event)
         try:  # reading a call may compile its tool's schema
-            return await to_thread.run_sync(reader.read, event)
+            return await in_thread(lambda: reader.read(event))
         except grammask.TooComplex as error:
             raise from_failure(engine.Failure("constraint_too_complex", str(error))) from None
 
@@ -103,7 +102,7 @@ class Generation:
         reasoning_tokens = 0
         if reasoning:
             segments = [Segment(reasoning, literal=True)]
-            reasoning_tokens = len(await to_thread.run_sync(self.tokenizer.encode, segments))
+            reasoning_tokens = len(await in_thread(lambda: self.tokenizer.encode(segments)))
         usage = reports.usage(finishes, self.job.n, reasoning_tokens)
         for finish in finishes:
             self.metrics.queue_seconds.observe(finish.timings.queue_seconds)

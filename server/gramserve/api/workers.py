@@ -11,10 +11,19 @@ from anyio import CapacityLimiter, to_thread
 
 from gramserve.api import limits
 from gramserve.api.errors import busy
+from gramserve.backend.cores import give_way
 
 _LARGE_BYTES = 256 * 2**10
 
 T = TypeVar("T")
+
+
+async def in_thread(function: Callable[[], T], limiter: CapacityLimiter | None = None) -> T:
+    def behind_the_model() -> T:
+        give_way()
+        return function()
+
+    return await to_thread.run_sync(behind_the_model, limiter=limiter)
 
 
 class Workers:
@@ -27,7 +36,7 @@ class Workers:
 
     async def run(self, function: Callable[[], T], body_bytes: int) -> T:
         threads = self._for_large if body_bytes > _LARGE_BYTES else self._for_small
-        return await to_thread.run_sync(function, limiter=threads)
+        return await in_thread(function, threads)
 
     def hold(self, more: int, body_bytes: int) -> None:
         """Make room for `more` bytes of a body, which then has `body_bytes`."""

@@ -1,4 +1,4 @@
-"""How many threads llama.cpp should get. They spin while they wait, so too many is very slow."""
+"""The cores of llama.cpp's threads. They spin while they wait, so two on one core is very slow."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 CPUS = Path("/sys/devices/system/cpu")
 CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+NICENESS = 10  # a tenth of a busy core
 
 
 def usable_cores() -> int:
@@ -19,6 +20,17 @@ def usable_cores() -> int:
     cores = max(cores, min(len(cpus), 2))
     quota, _, period = _read(CGROUP_QUOTA).partition(" ")
     return min(cores, max(1, int(quota) // int(period))) if quota.isdigit() else cores
+
+
+def give_way() -> None:
+    """Lower the calling thread's priority for good, where a thread has one of its own.
+
+    Beside a busy thread of their own rank, Linux may put two of llama.cpp's on one core, and a
+    step then takes up to a hundred times as long.
+    """
+    if sys.platform == "linux":
+        main_thread = os.getpriority(os.PRIO_PROCESS, os.getpid())
+        os.nice(max(0, main_thread + NICENESS - os.nice(0)))
 
 
 def _read(path: Path) -> str:

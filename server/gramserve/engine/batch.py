@@ -8,7 +8,7 @@ Batch = dict[Running, Span]
 
 # While a stream is flowing, a prompt is cut into chunks that take about this long.
 MAX_PAUSE_SECONDS = 0.4
-MIN_CHUNK = 16  # smaller batches are slow for each token, and say little about large ones
+MIN_CHUNK = 8  # smaller batches are slow for each token, and say little about large ones
 
 
 class BatchPlanner:

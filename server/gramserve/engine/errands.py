@@ -13,19 +13,18 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from gramserve.backend.cores import give_way
 from gramserve.engine.events import Failure
 from gramserve.engine.sequence import Sequence
 
 # The longest wait for drafts, and again for sampled tokens, over all the replies of one step.
-PATIENCE_SECONDS = 0.2
-# For the states of all late grammars together. They are Python objects, and a full garbage
-# collection visits them all while every thread waits.
-MAX_LATE_BYTES = 192 * 2**20
+PATIENCE_SECONDS = 0.1
+MAX_LATE_BYTES = 512 * 2**20  # for the states of all late grammars together
 
 
 class Errands:
     def __init__(self, parallel: int) -> None:
-        self._threads = ThreadPoolExecutor(parallel, "grammar")
+        self._threads = ThreadPoolExecutor(parallel, "grammar", initializer=give_way)
         self._deadline = 0.0
         self._late: dict[Future[None], Sequence] = {}
 

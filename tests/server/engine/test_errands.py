@@ -1,11 +1,14 @@
 """A reply whose grammar is slow holds up no other, and comes out as if it had been quick."""
 
+import os
+import sys
 import threading
 import time
 
 import pytest
 
 from grammask import Matcher, Regex
+from gramserve.backend import cores
 from gramserve.engine import errands
 from tests.server.engine.harness import read, wait_until
 
@@ -69,6 +72,16 @@ def test_a_reply_that_is_cancelled_at_work_is_freed_after_it(start, monkeypatch)
 def test_a_reply_that_is_always_late_still_streams(start, monkeypatch):
     before_each(monkeypatch, "advance", lambda: time.sleep(0.02))
     assert len(start("a b c d e.").run(WORDS).deltas) > 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there has a thread its own priority")
+def test_grammars_give_way_to_the_model(start, monkeypatch):
+    rig, grammar, model = start(SENTENCE), set(), set()
+    before_each(monkeypatch, "advance", lambda: grammar.add(os.nice(0)))
+    rig.model.before_decode = lambda *_: model.add(os.nice(0))
+    rig.run(WORDS)
+    assert model == {os.nice(0)}
+    assert grammar == {min(os.nice(0) + cores.NICENESS, 19)}
 
 
 def test_late_grammars_share_a_budget_and_the_largest_goes(start, monkeypatch):
