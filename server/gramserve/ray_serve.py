@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from ray import serve
 
 from gramserve.backend.load import DEFAULT_PARALLEL
+from gramserve.collector import Collector
 from gramserve.settings import Settings
 from gramserve.startup import build_app, load_model
 
@@ -41,6 +42,7 @@ class _Replica:
         threads = settings.threads or max(1, int(cpus))
         self._model = load_model(settings.model_copy(update={"threads": threads}))
         self._app = build_app(self._model, settings)
+        Collector(self._model.engine).start()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app

@@ -1,7 +1,6 @@
 """The life of the server's process: bind, load, serve, drain, exit."""
 
 import asyncio
-import gc
 import ipaddress
 import logging
 import math
@@ -11,6 +10,7 @@ import socket
 import uvicorn
 
 from gramserve.api import ServedModel
+from gramserve.collector import Collector
 from gramserve.connection import Connection
 from gramserve.settings import Settings
 from gramserve.startup import StartupError, build_app, load_model
@@ -33,7 +33,7 @@ def serve(settings: Settings) -> None:
                 "Anyone who can reach %s can use this server. Set --api-key.", settings.host
             )
         model = load_model(settings)
-        gc.freeze()  # a full collection pauses every stream, and need not visit all this
+        Collector(model.engine).start()
         try:
             # Uvicorn raises its signal again once it has drained, which would make that a failure.
             for stop in (signal.SIGINT, signal.SIGTERM):

@@ -179,7 +179,8 @@ class Scanner:
                     if further:
                         pending.append((target, used_next, further))
 
-        exits = [rest for _, place in inner.exits if (rest := place.without(tuple(used_up)))]
+        rests = (self._trie.difference(place, used_up) for _, place in inner.exits)
+        exits = [rest for rest in rests if rest]
         follow = words.follow_any() if exits else None
         return self._without(inner, banned, [(follow, place) for place in exits])
 

@@ -22,6 +22,7 @@ class Trie:
 
     def _forget_frontiers(self) -> None:
         self._frontiers: dict[bytes, Frontier] = {}
+        self._differences: dict[tuple[Frontier, ...], Frontier | None] = {}
         self._kept_bytes = 0
         self.root = self._interned(np.zeros(1, np.int32))
 
@@ -47,6 +48,16 @@ class Trie:
         self._kept_bytes += 200
         return tokens.tolist(), self._interned(inner) if len(inner) else None
 
+    def difference(self, frontier: Frontier, others: Sequence[Frontier]) -> Frontier | None:
+        if not others:
+            return frontier
+        known, key = self._differences, (frontier, *others)
+        if key not in known:
+            removed = np.concatenate([other.nodes for other in others])
+            self._kept_bytes += 200
+            known[key] = self.frontier(np.setdiff1d(frontier.nodes, removed))
+        return known[key]
+
     def tokens_from(self, node: int) -> list[int]:
         """The tokens at and below a node."""
         tokens = self.nodes[node : self.nodes[node, END], TOKEN]
@@ -68,14 +79,6 @@ class Frontier:
         self.nodes = nodes
         self.below = _Below(trie, nodes)
         self.at_token_start = bool(nodes[0] == 0)
-        self._trie = trie
-        self._differences: dict[tuple[Frontier, ...], Frontier | None] = {(): self}
-
-    def without(self, others: tuple[Frontier, ...]) -> Frontier | None:
-        if others not in self._differences:
-            removed = np.concatenate([other.nodes for other in others])
-            self._differences[others] = self._trie.frontier(np.setdiff1d(self.nodes, removed))
-        return self._differences[others]
 
 
 class _Below(dict[int, tuple[list[int], Frontier | None]]):

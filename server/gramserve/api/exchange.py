@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from traceback import clear_frames
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -56,9 +57,17 @@ class Exchange:
         """Note what went wrong, and return what the client may be told about it."""
         if not isinstance(cause, ApiError):
             _log.error("id=%s failed", self.id, exc_info=cause)
-            cause = internal()
-        self.error = cause.code
-        return cause
+        _forget_locals(cause)
+        error = cause if isinstance(cause, ApiError) else internal()
+        self.error = error.code
+        return error
+
+
+def _forget_locals(error: BaseException | None) -> None:
+    """An error from a worker is in a cycle with its future, which would keep body and grammar."""
+    while error:
+        clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 class ExchangeMiddleware:
@@ -89,9 +98,9 @@ class ExchangeMiddleware:
         except (ClientDisconnect, SendTimeoutError):
             pass
         except Exception as cause:
-            error = exchange.fail(cause)
+            response = exchange.fail(cause).response()
             if exchange.status is None:
-                await error.response()(scope, receive, send_with_id)
+                await response(scope, receive, send_with_id)
         finally:
             self._workers.release(exchange.body_bytes)
             if not answered:

@@ -24,11 +24,9 @@ class ReplyParser:
     """Both methods may raise `grammask.TooComplex`, as any matcher may."""
 
     def __init__(self, shape: ReplyShape) -> None:
-        self._shape = shape
         self._cursor = Cursor()
         self._deltas: list[Delta] = []
-        self._calls = 0
-        self._steps = self._reply()
+        self._steps = _Reading(shape, self._cursor, self._deltas).reply()
 
     def feed(self, text: str) -> list[Delta]:
         self._cursor.add(text)
@@ -41,10 +39,21 @@ class ReplyParser:
 
     def _run(self) -> list[Delta]:
         next(self._steps, None)
-        deltas, self._deltas = self._deltas, []
-        return _joined(deltas)
+        deltas = _joined(self._deltas)
+        self._deltas.clear()
+        return deltas
 
-    def _reply(self) -> Waiting[None]:
+
+class _Reading:
+    """Apart from the parser that holds its generator, so that an unfinished reply is no cycle."""
+
+    def __init__(self, shape: ReplyShape, cursor: Cursor, deltas: list[Delta]) -> None:
+        self._shape = shape
+        self._cursor = cursor
+        self._deltas = deltas
+        self._calls = 0
+
+    def reply(self) -> Waiting[None]:
         shape, cursor = self._shape, self._cursor
         thought = yield from self._reasoning()
         if shape.dialect.reasoning and (thought or shape.after_thinking):

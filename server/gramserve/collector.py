@@ -1,0 +1,60 @@
+"""Keeps Python's garbage collections short, since each one stops every stream.
+
+A full collection visits every object, and costly constraints have millions. So whatever survives
+a long collection is frozen, and later ones pass it by. Grammars and request bodies are freed
+without the collector, frozen or not. What little else is among the frozen waits for a lull.
+"""
+
+import gc
+import sys
+import threading
+import time
+
+from gramserve.engine import Engine
+
+LONG_SECONDS = 0.05
+LULL_SECONDS = 2
+# About a gigabyte. A server that never has a lull collects here, and then at each doubling.
+MANY_BLOCKS = 10_000_000
+
+
+class Collector:
+    """One for the process, once its model is loaded."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._started = 0.0
+        self._steps = 0
+        self._owed = False  # something has been frozen that may since have become garbage
+        self._most_blocks = MANY_BLOCKS
+
+    def start(self) -> None:
+        self._collect_all()
+        gc.callbacks.append(self.on_collection)
+        threading.Thread(target=self._watch, name="collector", daemon=True).start()
+
+    def on_collection(self, phase: str, _: object) -> None:
+        if phase == "start":
+            self._started = time.thread_time()
+        elif time.thread_time() - self._started > LONG_SECONDS:
+            gc.freeze()
+            self._owed = True
+
+    def collect_if_due(self) -> None:
+        stats = self._engine.stats()
+        is_lull = stats.steps == self._steps and not (stats.running or stats.waiting)
+        self._steps = stats.steps
+        if self._owed and (is_lull or sys.getallocatedblocks() > self._most_blocks):
+            self._collect_all()
+
+    def _collect_all(self) -> None:
+        gc.unfreeze()
+        gc.collect()
+        gc.freeze()
+        self._owed = False
+        self._most_blocks = max(MANY_BLOCKS, 2 * sys.getallocatedblocks())
+
+    def _watch(self) -> None:
+        while self._engine.health() == "ok":
+            time.sleep(LULL_SECONDS)
+            self.collect_if_due()
