@@ -8,7 +8,9 @@ those, the first to end wins, so the cut does not depend on the tokenization.
 from __future__ import annotations
 
 import codecs
+from bisect import bisect_right
 from collections import deque
+from operator import attrgetter
 from typing import NamedTuple
 
 import grammask
@@ -32,6 +34,7 @@ class ReplyText:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._released = 0  # the offset of `_held` in the reply
         self._held = b""
+        self._searched = 0  # no stop string that ends by this offset counts
         self._checkpoints: deque[Checkpoint] = deque()
         self._reports: deque[tuple[int, Token]] = deque()
         self._ready: list[str] = []
@@ -72,8 +75,9 @@ class ReplyText:
 
     def _cut_at_stop(self) -> bool:
         matches = []
+        searched, self._searched = self._searched - self._released, self._released + len(self._held)
         for stop in self._stops:
-            start = self._held.find(stop, self._first_stoppable())
+            start = self._held.find(stop, max(self._first_stoppable(), searched - len(stop) + 1))
             while start >= 0 and not self._whole_before(self._released + start):
                 start = self._held.find(stop, start + 1)
             if start >= 0:
@@ -97,11 +101,12 @@ class ReplyText:
         return max(0, self._thinking.answer_start - self._released)
 
     def _whole_before(self, offset: int) -> bool:
-        for start, piece, matcher in reversed(self._checkpoints):
-            if start <= offset:
-                trial = matcher.copy()
-                return trial.advance_bytes(piece[: offset - start]) and trial.can_end()
-        return True
+        if not self._checkpoints:
+            return True
+        index = bisect_right(self._checkpoints, offset, key=attrgetter("offset")) - 1
+        start, piece, matcher = self._checkpoints[index]
+        trial = matcher.copy()
+        return trial.advance_bytes(piece[: offset - start]) and trial.can_end()
 
     def _release(self, count: int) -> None:
         self._ready.append(self._decoder.decode(self._held[:count]))

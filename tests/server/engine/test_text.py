@@ -58,6 +58,14 @@ def test_a_stop_string_is_judged_inside_a_token(start):
     assert start("Hello").run(Regex("[Helo]{3,}"), stop=("l",)).text == "Hel"
 
 
+def test_a_stop_string_that_is_held_back_is_judged_once(start, monkeypatch):
+    verdicts, judge = [], ReplyText._whole_before
+    monkeypatch.setattr(ReplyText, "_whole_before", lambda *at: verdicts.append(at) or judge(*at))
+    result = start("~" * 200).run(Regex("~{200}"), stop=("~" * 150 + "!", "~~"))
+    assert result.outcome == ("~" * 200, "stop")
+    assert len(verdicts) == 199
+
+
 @pytest.mark.parametrize("opening", ["<think>", ""])
 def test_stop_strings_spare_thinking(start, opening):
     thinking = Thinking("<think>", "</think>", already_open=not opening)
