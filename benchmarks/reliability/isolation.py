@@ -15,7 +15,7 @@ from contextlib import suppress
 
 import httpx2
 
-from benchmarks.reliability.server import CHAT, WITH_WEIGHTS, Body, Server, events, serving
+from benchmarks.reliability.server import CHAT, SMALL_MODEL, Body, Server, events, serving
 from tests.server.api.samples import HELLO, record
 
 CLIENTS = 6
@@ -76,8 +76,9 @@ def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", nargs="+", choices=LOADS, default=LOADS)
     arguments.add_argument("--seconds", type=float, default=8, help="for each load")
+    arguments.add_argument("--model", default=SMALL_MODEL)
     options = arguments.parse_args()
-    with serving(WITH_WEIGHTS) as server:
+    with serving(options.model) as server:
         for load in options.only:
             print(f"{load:8}", measure(server, load, options.seconds), flush=True)
             assert server.becomes_idle()

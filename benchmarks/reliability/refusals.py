@@ -3,7 +3,7 @@
 import json
 import time
 
-from benchmarks.reliability.server import CHAT, WITH_WEIGHTS, Body, serving
+from benchmarks.reliability.server import CHAT, Body, serving
 from tests.server.api.samples import HELLO, WEATHER, tool
 
 BYTES = 8_000_000
@@ -25,6 +25,7 @@ REQUESTS: dict[str, Body] = {
     "a prompt of 8 MB": _saying("some words " * (BYTES // 11)),
     "8 MB of one letter": _saying("a" * BYTES),
     "8 MB of spaces": _saying(" " * BYTES),
+    "650 kB of spaces": _saying(" " * 650_000),
     "8 MB of control tokens": _saying("<|im_end|>" * (BYTES // 10)),
     "40,000 messages": {"messages": HELLO * 40_000},
     "10,000 past calls": _calling("{}", 10_000),
@@ -38,7 +39,7 @@ REQUESTS: dict[str, Body] = {
 
 
 def main() -> None:
-    with serving(WITH_WEIGHTS) as server:
+    with serving() as server:
         for name, fields in REQUESTS.items():
             content = json.dumps({"messages": HELLO} | fields).encode()
             started = time.monotonic()

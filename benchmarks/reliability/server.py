@@ -16,10 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 CHAT = "/v1/chat/completions"
 LOG = Path("build/server.log")
-WITH_WEIGHTS = [
-    str(Path(sys.executable).with_name("gramserve")),
-    *("serve", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct"),
-]
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HANG_SECONDS = 120  # of silence
 
 Body = dict[str, Any]
@@ -49,11 +46,12 @@ class Server:
 
 
 @contextmanager
-def serving(command: list[str]) -> Iterator[Server]:
+def serving(model: str = SMALL_MODEL) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    command = [*command, "--host=127.0.0.1", f"--port={port}", "--drain-seconds=1"]
+    command = [str(Path(sys.executable).with_name("gramserve")), "serve", f"--model={model}"]
+    command += ["--host=127.0.0.1", f"--port={port}", "--drain-seconds=1"]
     no_reuse = httpx2.Limits(max_keepalive_connections=0)
     LOG.parent.mkdir(exist_ok=True)
     with (

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import httpx2
 
 from benchmarks.oracle import violation
-from benchmarks.reliability.server import LOG, WITH_WEIGHTS, Body, Server, events, serving
+from benchmarks.reliability.server import LOG, Body, Server, events, serving
 from benchmarks.reliability.traffic import TOOLS, Case, Traffic
 
 # What a request with a schema from the corpus may be told.
@@ -115,7 +115,7 @@ def main() -> None:
 
     counts: Counter[tuple[str, str]] = Counter()
     memory = []
-    with serving(WITH_WEIGHTS) as server, ThreadPoolExecutor(options.clients) as clients:
+    with serving() as server, ThreadPoolExecutor(options.clients) as clients:
         started = time.monotonic()
         results = clients.map(lambda case: _send(server, case), cases)
         for done, (case, outcomes) in enumerate(zip(cases, results, strict=True), 1):

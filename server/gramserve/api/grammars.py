@@ -2,17 +2,21 @@
 
 import hashlib
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from anyio import CapacityLimiter, to_thread
+from anyio import CapacityLimiter
 from cachetools import LRUCache
 
 import grammask
+from gramserve.api import limits
+from gramserve.api.errors import busy
 from gramserve.api.exchange import Exchange
 from gramserve.api.metrics import Metrics
+from gramserve.api.workers import in_thread
 
 _MOST_GRAMMARS = 32
-# States are Python objects. Each full garbage collection visits them all while every stream waits.
 _MOST_BYTES = 96 * 2**20
+_LARGE_BYTES = 2**20
 _BYTES_PER_SOURCE_BYTE = 6  # a grammar keeps its constraint, parsed
 # Each compiling thread competes with the engine for the GIL. With two, one costly constraint
 # does not hold up the rest.
@@ -37,6 +41,7 @@ class Grammars:
         self._metrics = metrics
         self._compiling = CapacityLimiter(_COMPILING_THREADS)
         self._cache = LRUCache[_Key, _Entry](_MOST_BYTES, lambda entry: entry.weight)
+        self._compiled_bytes = WeakKeyDictionary[grammask.CompiledGrammar, int]()
 
     async def get(
         self, constraint: grammask.Constraint, vocabulary: grammask.Vocabulary, exchange: Exchange
@@ -47,12 +52,21 @@ class Grammars:
         if entry:
             grammar = entry.grammar
         else:
-            grammar = await to_thread.run_sync(
-                self._compile, constraint, vocabulary, limiter=self._compiling
+            grammar = await in_thread(
+                lambda: self._compile(constraint, vocabulary), self._compiling
             )
+            self._admit(grammar)
             self._keep(key, grammar)
         exchange.cleanup.callback(self._keep, key, grammar)  # the reply will have made it grow
         return grammar
+
+    def _admit(self, grammar: grammask.CompiledGrammar) -> None:
+        """A request holds its grammar while it waits, and a short text can compile to a lot."""
+        size = grammar.kept_bytes
+        if size > _LARGE_BYTES:
+            if size + sum(self._compiled_bytes.values()) > limits.OPEN_GRAMMAR_BYTES:
+                raise busy("Too many large constraints are in use. Try again shortly.")
+            self._compiled_bytes[grammar] = size
 
     def _keep(self, key: _Key, grammar: grammask.CompiledGrammar) -> None:
         size = grammar.kept_bytes + _BYTES_PER_SOURCE_BYTE * key.source_bytes

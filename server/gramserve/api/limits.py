@@ -3,6 +3,7 @@
 BODY_BYTES = 8 * 2**20
 BODY_SECONDS = 60
 OPEN_BODY_BYTES = 256 * 2**20  # of all open requests together; small ones pass even then
+OPEN_GRAMMAR_BYTES = 512 * 2**20  # likewise, for their constraints once compiled
 JSON_DEPTH = 200
 JSON_VALUES = 150_000  # a megabyte of schema has about 50,000
 NUMBER_CHARACTERS = 400  # enough to write any double in full

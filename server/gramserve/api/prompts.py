@@ -26,6 +26,8 @@ def tokens_of(prompt: chat.Turn | str | list[int], model: engine.Engine) -> tupl
 def _refuse_if_far_too_long(text: str, model: engine.Engine) -> None:
     if len(text) <= max(_BLOCK_CHARACTERS, _CHARACTERS_PER_TOKEN * model.context_size):
         return
+    # The longest tokens are the slowest to find, and most text that has them is past this bound.
+    engine.check_length(len(text) // model.tokenizer.longest_piece, model.context_size, exact=False)
     least = 0
     for start in range(0, len(text), _BLOCK_CHARACTERS):
         block = Segment(text[start : start + _BLOCK_CHARACTERS])

@@ -43,6 +43,10 @@ class Tokenizer(Protocol):
         """Token ids run from 0 to just below this."""
 
     @property
+    def longest_piece(self) -> int:
+        """The most bytes in a token."""
+
+    @property
     def chat_template(self) -> str | None: ...
 
     @property

@@ -46,6 +46,7 @@ class SegmentTokenizer:
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
         self.size = len(lexicon.pieces)
+        self.longest_piece = max(map(len, lexicon.pieces))
         self.chat_template = lexicon.chat_template
         self.bos_text = self._text(lexicon.bos)
         self.eos_text = self._text(lexicon.eos)

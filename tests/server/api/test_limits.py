@@ -46,9 +46,14 @@ def test_a_large_body_is_refused_with_or_without_its_length(server):
     ],
 )
 def test_a_prompt_far_past_the_context_is_not_read_to_its_end(server, path, body):
-    error = refusal(server.http.post(path, json=body("~" * 1_000_000)))
+    error = refusal(server.http.post(path, json=body("~" * 200_000)))
     least, context = map(int, re.search(r"at least (\d+) .* is (\d+)", error["message"]).groups())
     assert context == 16384 <= least <= sum(map(len, server.model.prompts)) < 100_000
+
+
+def test_a_prompt_that_no_tokens_could_fit_is_not_read_at_all(server):
+    error = refusal(server.http.post("/v1/completions", json={"prompt": " " * 1_000_000}))
+    assert error["code"] == "context_length_exceeded" and not server.model.prompts
 
 
 def test_a_long_text_of_few_tokens_is_not_refused(server):
@@ -112,6 +117,18 @@ def test_open_bodies_hold_bounded_memory(own_server, monkeypatch):
         assert server.http.post("/tokenize", json={"content": "a"}).status_code == 200
     server.model.resume()
     wait_for(lambda: server.chat(**padding).status_code == 200)
+
+
+def test_waiting_grammars_hold_bounded_memory(own_server, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_GRAMMAR_BYTES", 3_000_000)
+    monkeypatch.setattr(grammars, "_MOST_BYTES", 0)
+    server, large = own_server(), {"regex": "[a-z]" * 3000, "max_tokens": 2}
+    server.model.pause()
+    with server.send(CHAT, {"messages": HELLO} | large):
+        wait_for(lambda: server.engine.stats().running)
+        assert refusal(server.chat(regex="[A-Z]" * 3000), 429)["code"] == "queue_full"
+    server.model.resume()
+    wait_for(lambda: server.chat(regex="[A-Z]" * 3000, max_tokens=2).status_code == 200)
 
 
 def test_a_grammar_that_has_grown_large_is_not_kept(own_server, monkeypatch):
