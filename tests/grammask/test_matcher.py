@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import grammask
 from benchmarks.walks import allowed_tokens
 from grammask import Choice, JsonSchema, Regex
+from grammask.automata import terms
 from tests.grammask.support import EOS, PIECES, TINY, after, allowed, compiled, spelled, vocabulary
 
 PERSON = JsonSchema(
@@ -138,6 +140,14 @@ def test_the_closing_is_a_shortest_one(constraint, text, ending):
 
 def test_the_closing_takes_the_fewest_tokens():
     assert len(after(Choice(["abaabc"]), "").closing_tokens()) == 3
+
+
+def test_two_threads_that_make_the_same_term_get_one(monkeypatch):
+    both_are_making_it = threading.Barrier(2, timeout=10)
+    monkeypatch.setattr(terms, "spend", lambda *_: both_are_making_it.wait())
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(terms.chars, [(0x10FF00, 0x10FF07)] * 2)
+    assert one is other
 
 
 def test_matchers_of_one_grammar_may_run_on_different_threads():

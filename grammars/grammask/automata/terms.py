@@ -13,6 +13,7 @@ rest of the text. `whole` draws the line that assertions cannot see past.
 
 from __future__ import annotations
 
+import threading
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import product
@@ -332,13 +333,16 @@ def _deterministic(edges: Sequence[Edge]) -> Sequence[Edge]:
 # Keys hold the ids of a term's parts, not the parts: their edges may lead back to the term, and
 # the table would then keep it alive.
 _interned: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
+_interning = threading.Lock()
 
 
 def _intern(key: Hashable, make: Callable[..., Term], *arguments: object) -> Term:
     term = _interned.get(key)
     if term is None:
         spend(5, 600)
-        term = _interned[key] = make(*arguments)
+        term = make(*arguments)
+        with _interning:  # another thread may have made its twin meanwhile
+            term = _interned.setdefault(key, term)
     return term
 
 
