@@ -1,5 +1,7 @@
 import json
 import random
+import sys
+import tracemalloc
 from contextlib import suppress
 from functools import reduce
 
@@ -7,7 +9,8 @@ import pytest
 
 import grammask
 from benchmarks.walks import allowed_tokens
-from grammask import Gbnf, JsonSchema, Limits, Regex, TooComplex
+from grammask import Gbnf, JsonSchema, Limits, Regex, TooComplex, memo
+from grammask.automata import encoding
 from tests.grammask.support import TINY, accepts, compiled
 
 
@@ -82,6 +85,7 @@ def test_what_blows_up_elsewhere_takes_little_work(constraint, text):
         (JsonSchema({"const": reduce(lambda inner, _: [inner], range(10_000), [])}), "too deep"),
         (JsonSchema({"enum": ["a" * 1000] * 2001}), "too large"),
         (JsonSchema({"allOf": [{"multipleOf": 10**398 + n} for n in range(13)]}), "multiple"),
+        (JsonSchema({"enum": [n * sys.hash_info.modulus for n in range(999)]}), "compiling takes"),
         (Regex(f"(?={OVERLAPPING_CLASSES})."), "compiling takes"),
         (Regex("(?=[ab]*a[ab]{30}$)[ab]*b[ab]{30}"), "compiling takes"),
     ],
@@ -130,6 +134,32 @@ def test_a_full_cache_ends_only_the_text_that_filled_it():
     assert neighbour.advance_bytes(b"aab" * 7) and neighbour.can_end()
     assert grammar.kept_bytes > 1 << 20
     assert accepts(grammar, "a" * 21) and grammar.kept_bytes < 1 << 19
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        Regex(".*[aeiou].{12}"),
+        grammask.Lazy("!", [grammask.Pattern(f"[a-z]{{3}}.{{{n % 9}}}x{n}") for n in range(30)]),
+    ],
+    ids=["regex", "triggers"],
+)
+def test_the_estimate_of_memory_is_not_far_too_low(constraint):
+    grammar = grammask.compile(constraint, TINY)
+    matcher, before = grammar.matcher(), grammar.kept_bytes
+    tracemalloc.start()
+    matcher.advance_bytes(b"Hello there, how can I help you with something today?")
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 2 * (grammar.kept_bytes - before)
+
+
+def test_what_outlives_grammars_is_bounded_by_its_size(monkeypatch):
+    monkeypatch.setattr(memo, "MOST_BYTES", 250_000)
+    for first in range(0x4E00, 0x4E0A):
+        members = "".join(map(chr, range(first, first + 600, 2)))
+        assert accepts(compiled(Regex(f"[{members}]")), members[-1])
+    assert len(encoding.FIRST_DECODERS) < 5
 
 
 LABEL = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"

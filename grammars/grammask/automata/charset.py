@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 from grammask.limits import spend
+from grammask.memo import Memo
 
 CharSet = tuple[int, ...]
 Blocks = tuple[tuple[CharSet, tuple[int, ...]], ...]
@@ -54,7 +54,7 @@ def complement(chars: CharSet) -> CharSet:
 
 def partition(sets: tuple[CharSet, ...]) -> Blocks:
     """Cuts overlapping sets into disjoint blocks, each with the indexes of the sets it is in."""
-    return _cached_partition(sets) if len(sets) <= 16 else _partition(sets)
+    return _partitions[sets] if len(sets) <= 16 else _partition(sets)
 
 
 def _partition(sets: tuple[CharSet, ...]) -> Blocks:
@@ -75,7 +75,7 @@ def _partition(sets: tuple[CharSet, ...]) -> Blocks:
     return tuple((tuple(block), owners) for owners, block in blocks.items())
 
 
-_cached_partition = lru_cache(maxsize=4096)(_partition)
+_partitions = Memo(_partition, lambda sets: 500 + 100 * sum(map(len, sets)))
 
 
 def plainest(chars: CharSet) -> int:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from grammask.arena import Owned
 from grammask.automata import charset
-from grammask.automata.encoding import Decoder, Encoding, first_decoder, next_decoder
+from grammask.automata.encoding import FIRST_DECODERS, NEXT_DECODERS, Decoder, Encoding
 from grammask.automata.search import live_edges, shortest_match
 from grammask.automata.symbols import State
 from grammask.automata.terms import EMPTY, Term
@@ -89,7 +89,7 @@ class DfaState(State):
         if decoder is None:
             # Free text is searched for triggers, and the search is over at its first match.
             edges = () if lossy and self.accepting else live_edges(terms[0])
-            decoder = first_decoder(dfa.encoding, tuple(chars for chars, _ in edges))
+            decoder = FIRST_DECODERS[dfa.encoding, tuple(chars for chars, _ in edges)]
             terms = tuple(term for _, term in edges)
             if lossy and edges:
                 if_broken = dfa.state(next(t for c, t in edges if charset.contains(c, 0xFFFD)))
@@ -101,7 +101,7 @@ class DfaState(State):
             else:
                 rest, classes = outcome
                 possible = tuple(terms[index] for index in classes)
-                targets.append(dfa.inside_character(next_decoder(rest), possible, if_broken))
+                targets.append(dfa.inside_character(NEXT_DECODERS[rest], possible, if_broken))
         spend(4 + len(targets), 8 * len(targets))
 
         slots, next_bytes = decoder.slots, decoder.first_bytes

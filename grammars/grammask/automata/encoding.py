@@ -10,12 +10,15 @@ from itertools import product
 from grammask.automata import charset
 from grammask.automata.charset import CharSet
 from grammask.limits import spend
+from grammask.memo import Memo
 
 DELIMITER = 0x110000
 """Not a character: the quote around a JSON string, as opposed to an escaped one inside it."""
 
 Spelling = tuple[bytes, ...]
 """The bytes allowed at each position. One spelling covers a whole range of characters."""
+
+_SPELLING_BYTES = 250
 
 _SHORT_ESCAPES = dict(zip(b'"\\\b\f\n\r\t', b'"\\bfnrt', strict=True))
 _MUST_ESCAPE = charset.union([charset.span(0, 0x1F), charset.of('"\\')])
@@ -114,7 +117,7 @@ class Decoder:
     """Reads one byte of a character that falls in one of some numbered classes.
 
     `outcomes[slots[byte] - 1]` is the class, once the character is whole. Before that it is the
-    rest of its spellings, for `next_decoder`, and the classes still possible, numbered anew there.
+    rest of its spellings, for `NEXT_DECODERS`, and the classes still possible, numbered anew there.
     Slot 0 is a refusal.
     """
 
@@ -137,11 +140,12 @@ class Decoder:
             slot_of[firsts] = len(self.outcomes)
         self.slots = bytes(slot_of[firsts_of.get(byte, ())] for byte in range(256))
         self.first_bytes = bytes(sorted(firsts_of))
-        spend(60 + 3 * sum(map(len, by_first.values())))
+        count = sum(map(len, by_first.values()))
+        spend(60 + 3 * count, _SPELLING_BYTES * count)
 
 
-@lru_cache(maxsize=4096)
-def first_decoder(encoding: Encoding, classes: tuple[CharSet, ...]) -> Decoder:
+def _first_decoder(key: tuple[Encoding, tuple[CharSet, ...]]) -> Decoder:
+    encoding, classes = key
     spend(20 * sum(map(len, classes)))
     return Decoder(
         (spelling, index)
@@ -150,4 +154,8 @@ def first_decoder(encoding: Encoding, classes: tuple[CharSet, ...]) -> Decoder:
     )
 
 
-next_decoder = lru_cache(maxsize=4096)(Decoder)
+FIRST_DECODERS = Memo(_first_decoder, lambda key: 1000 + _SPELLING_BYTES * sum(map(len, key[1])))
+"""By encoding and classes."""
+NEXT_DECODERS = Memo[frozenset[tuple[Spelling, int]], Decoder](
+    Decoder, lambda spellings: 1000 + _SPELLING_BYTES * len(spellings)
+)

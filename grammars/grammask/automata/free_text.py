@@ -17,6 +17,9 @@ from grammask.limits import own, spend
 
 
 class Tracker(Hashable, Protocol):
+    @property
+    def kept_bytes(self) -> int: ...
+
     def read(self, data: bytes) -> Tracker:
         """The tracker after these bytes, which end between characters."""
 
@@ -41,7 +44,7 @@ class Watch:
             return Finished(rest) if rest else None
         key = (search, tracker, partial)
         if key not in self._states:
-            spend(4, 1000)
+            spend(4, 1000 + tracker.kept_bytes)
             self._states[key] = Free(self, search, tracker, partial)
         return self._states[key]
 

@@ -23,6 +23,7 @@ from grammask.schema.normal.types import WHOLE_TYPE
 from grammask.syntax import regex
 
 _MOST_DIGITS = 400  # more than a double has on either side of the point
+_DIGITS_IN_A_HASH = 18
 
 
 class _Malformed(Exception):
@@ -36,6 +37,7 @@ class Reader:
         self._sources: dict[int, SchemaNode] = {}
         self._unread: list[SchemaNode] = []
         self._patterns: dict[str, Term] = {}
+        self._long_numbers: dict[int, set[Number]] = {}
         self._size = 0
         self._keyword: Keyword
         self.errors: list[KeywordError] = []
@@ -174,7 +176,12 @@ class Reader:
         if isinstance(exponent, str) or max(len(digits), abs(exponent)) > _MOST_DIGITS:
             raise _Malformed(f"must be finite, with at most {_MOST_DIGITS} digits")
         spend(3)
-        return value if isinstance(value, int) else Fraction(exact)
+        number = value if isinstance(value, int) else Fraction(exact)
+        if len(digits) > _DIGITS_IN_A_HASH:  # a set of numbers with one hash takes quadratic time
+            alike = self._long_numbers.setdefault(hash(number), set())
+            alike.add(number)
+            spend(10 * len(alike))
+        return number
 
     def number_or_flag(self, value: Any) -> Number | bool:
         return value if isinstance(value, bool) else self.number(value)

@@ -108,8 +108,8 @@ class ClassReader:
         if "i" not in self.flags:
             return members
         if "a" not in self.flags:
-            return unicode.in_either_case(members)
-        letters = unicode.in_either_case(charset.intersection(members, _ASCII))
+            return unicode.IN_EITHER_CASE[members]
+        letters = unicode.IN_EITHER_CASE[charset.intersection(members, _ASCII)]
         return charset.union([members, charset.intersection(letters, _ASCII)])
 
     def _escape(self) -> int | CharSet:

@@ -56,6 +56,10 @@ class PatternTracker:
     def at_start(wires: tuple[Tripwire, ...]) -> PatternTracker:
         return PatternTracker(wires, _settled([_new_match(wire) for wire in wires], at_start=True))
 
+    @property
+    def kept_bytes(self) -> int:
+        return 350 * len(self.matches)
+
     def read(self, data: bytes) -> PatternTracker:
         matches = self.matches
         fresh = [_new_match(wire) for wire in self.wires if not wire.anchored]

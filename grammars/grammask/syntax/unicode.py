@@ -8,6 +8,7 @@ import regex
 from grammask.automata import charset
 from grammask.automata.charset import CharSet
 from grammask.limits import spend
+from grammask.memo import Memo
 
 
 @cache
@@ -32,11 +33,13 @@ def with_property(name: str) -> CharSet | None:
     return charset.intersection(members, charset.EVERY_CHAR)
 
 
-@lru_cache(maxsize=1024)
-def in_either_case(members: CharSet) -> CharSet:
+def _in_either_case(members: CharSet) -> CharSet:
     if not members:
         return members
     spend(300 + 20 * len(members))
     ranges = "".join(rf"\U{first:08x}-\U{last:08x}" for first, last in charset.ranges(members))
     others = regex.findall(f"(?i)[{ranges}]", _cased_characters())
     return charset.union([members, charset.of("".join(others))])
+
+
+IN_EITHER_CASE = Memo(_in_either_case, lambda members: 1000 + 100 * len(members))

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
+from itertools import accumulate
 from math import ceil, floor, inf, lcm, nextafter
 
 from grammask.arena import Owned
@@ -43,7 +44,9 @@ COMMON_NUMBERS = {
 def number_term(shape: Numbers, canonical: bool) -> Term:
     """With `canonical`, each number has one spelling: no zero ends a fraction."""
     given = [bound[0] for bound in (shape.lowest, shape.highest) if bound] + [shape.step or 0]
-    if lcm(*(each.numerator for each in (shape.step or 1, *shape.off_steps))) > _WIDEST_STEP:
+    # Step by step, since one call for them all could hold the GIL for seconds.
+    multiples = accumulate((each.numerator for each in (shape.step or 1, *shape.off_steps)), lcm)
+    if any(multiple > _WIDEST_STEP for multiple in multiples):
         raise TooComplex("too complex: the common multiple of its multipleOf is too large")
     if shape.integer:
         return _term(shape, 0, canonical)
