@@ -22,7 +22,7 @@ def generating_routes(service: Service) -> APIRouter:
         generation = await service.start(body.job, exchange)
         if body.stream:
             return event_stream(exchange, chat_reply.streamed(generation))
-        return json_reply(await chat_reply.whole(generation))
+        return await json_reply(exchange, await chat_reply.whole(generation))
 
     @router.post("/completions", response_model=completions.TextCompletion)
     async def create_completion(body: completions.CompletionRequest, request: Request) -> Response:
@@ -30,7 +30,7 @@ def generating_routes(service: Service) -> APIRouter:
         generation = await service.start(body.job, exchange)
         if body.stream:
             return event_stream(exchange, completions.streamed(generation))
-        return json_reply(await completions.whole(generation))
+        return await json_reply(exchange, await completions.whole(generation))
 
     @router.post("/responses", response_model=response_reply.Response)
     async def create_response(body: ResponseRequest, request: Request) -> Response:
@@ -39,6 +39,6 @@ def generating_routes(service: Service) -> APIRouter:
         writer = response_reply.ResponseWriter(body, generation)
         if body.stream:
             return event_stream(exchange, writer.streamed(), writer.failure, named=True)
-        return json_reply(await writer.whole())
+        return await json_reply(exchange, await writer.whole())
 
     return router

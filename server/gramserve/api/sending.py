@@ -1,7 +1,7 @@
 """Sends a reply: as JSON, or as server-sent events that end in an error event on a failure."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -9,10 +9,13 @@ from fastapi import Response
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
+from gramserve.api import limits
 from gramserve.api.errors import ApiError
 from gramserve.api.exchange import Exchange
 
 _STALLED_SECONDS = 60  # a client that takes no bytes for this long loses its request
+_TOKEN_LIST_DEPTH = 6  # output[0].content[0].logprobs is the deepest
+_ITEMS_AT_ONCE = 1000
 
 Payload = Mapping[str, Any]
 
@@ -25,8 +28,31 @@ ALSO_STREAMS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def json_reply(payload: Payload) -> Response:
-    return Response(to_json(payload), media_type="application/json")
+async def json_reply(exchange: Exchange, payload: Payload) -> Response:
+    body = await exchange.work(lambda: b"".join(_in_parts(payload, _TOKEN_LIST_DEPTH)))
+    return Response(body, media_type="application/json")
+
+
+def _in_parts(value: object, depth: int) -> Iterator[bytes]:
+    """`to_json` holds the GIL, and lists with an entry for each token can run to gigabytes."""
+    if isinstance(value, dict) and depth:
+        yield b"{"
+        for index, (key, member) in enumerate(value.items()):
+            yield b"," * bool(index) + to_json(key) + b":"
+            yield from _in_parts(member, depth - 1)
+        yield b"}"
+    elif isinstance(value, list) and depth:
+        yield b"["
+        step = 1 if len(value) <= limits.CHOICES else _ITEMS_AT_ONCE
+        for start in range(0, len(value), step):
+            yield b"," * bool(start)
+            if step == 1:
+                yield from _in_parts(value[start], depth - 1)
+            else:
+                yield to_json(value[start : start + step])[1:-1]
+        yield b"]"
+    else:
+        yield to_json(value)
 
 
 def event_stream(

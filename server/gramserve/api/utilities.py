@@ -50,8 +50,9 @@ def utility_routes(service: Service) -> APIRouter:
 
     @router.post("/tokenize", response_model=Tokens)
     async def tokenize(body: TokenizeRequest, request: Request) -> Response:
-        work = Exchange.of(request).work
-        return await work(lambda: json_reply(_tokenize(service.tokenizer, body)))
+        exchange = Exchange.of(request)
+        tokens = await exchange.work(lambda: _tokenize(service.tokenizer, body))
+        return await json_reply(exchange, tokens)
 
     @router.post("/detokenize")
     async def detokenize(body: DetokenizeRequest, request: Request) -> Content:

@@ -71,6 +71,13 @@ def test_bad_requests_name_their_field(server, body, param):
     assert refusal(complete(server, **body))["param"] == param
 
 
+@pytest.mark.parametrize("count", [0, 64, 65, 2000, 2001])
+def test_a_long_reply_is_written_in_parts_that_join(server, count):
+    reply = server.http.post("/tokenize", json={"content": "~" * count, "with_pieces": True})
+    entry = {"id": server.model.tokenizer.ids[b"~"], "piece": "~"}
+    assert reply.json() == {"tokens": [entry] * count}
+
+
 def test_tokenize_and_detokenize_are_inverses(server):
     text = "one ñ\0<|im_end|>"
     tokens = server.http.post("/tokenize", json={"content": text}).json()["tokens"]
