@@ -24,6 +24,8 @@ CLIENTS = 6
 _EXPLODING = r"(?s).*[aeiou].{30}\d{SALT}"
 _FIELD = {"type": "string", "maxLength": 30}
 _WIDE = record(**{f"p{i}": _FIELD | {"pattern": f"^aSALT_{i}[a-z]+$"} for i in range(4000)})
+_TRIGGERS = [{"pattern": f"[a-z]{{{i % 9 + 3}}}.{{{i % 13}}}x{i}"} for i in range(256)]
+_OFF_STEPS = [{"not": {"multipleOf": 10**390 + i}} for i in range(1500)]
 LOADS: dict[str, Body] = {
     "none": {"max_tokens": 16},
     "compile": {"json_schema": _WIDE, "max_tokens": 2},
@@ -35,6 +37,8 @@ LOADS: dict[str, Body] = {
         "stop": ["ab" * 500 + "c", *("ab" * count for count in range(1, 64))],
         "max_tokens": 2000,
     },
+    "triggers": {"regex": r"\d{SALT}", "triggers": _TRIGGERS, "max_tokens": 30},
+    "numbers": {"json_schema": {"type": "integer", "title": "SALT", "allOf": _OFF_STEPS}},
     "bodies": {"logit_bias": dict.fromkeys(map(str, range(149_000)), 1.5)},
 }
 _salts = itertools.count(100)

@@ -25,7 +25,7 @@ REQUESTS: dict[str, Body] = {
     "a prompt of 8 MB": _saying("some words " * (BYTES // 11)),
     "8 MB of one letter": _saying("a" * BYTES),
     "8 MB of spaces": _saying(" " * BYTES),
-    "650 kB of spaces": _saying(" " * 650_000),
+    "650 kB of uneven spaces": _saying("".join(" " * (500 + n) + "a" for n in range(740))),
     "8 MB of control tokens": _saying("<|im_end|>" * (BYTES // 10)),
     "40,000 messages": {"messages": HELLO * 40_000},
     "10,000 past calls": _calling("{}", 10_000),

@@ -7,6 +7,7 @@ a place.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 MAX_STRETCH = 4096  # characters; about 1.3 MB of stack in std::regex
 # Pre-tokenizers always split where a word meets a space or one of these marks.
@@ -41,11 +42,13 @@ class PlainTokenizer:
 
     def _encode(self, text: str, prefixed: bool) -> list[int]:
         tokens: list[int] = []
+        # A run of one character is the slowest text there is, and its stretches are all alike.
+        tokenize = cache(self._tokenize) if len(text) > MAX_STRETCH else self._tokenize
         for stretch in _stretches(text):
             if self._adds_space and not prefixed:
-                tokens += self._tokenize(self._spacer + stretch)[len(self._lead) :]
+                tokens += tokenize(self._spacer + stretch)[len(self._lead) :]
             else:
-                tokens += self._tokenize(stretch)
+                tokens += tokenize(stretch)
             prefixed = False
         return tokens
 
