@@ -7,6 +7,7 @@ It is accepted if every token was in its mask. Each schema starts cold.
 import argparse
 import gc
 import json
+import threading
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -22,18 +23,19 @@ from rich.table import Table
 
 import grammask
 from benchmarks.corpus import maskbench, official_suite, written
+from grammask import arena
 from grammask.automata import charset, encoding
 from grammask.syntax import unicode
 from gramserve.backend.load import load_tokenizer
 from gramserve.backend.model import Model
 from tests.shared import SHARED
 
-CHARACTER_CLASS_CACHES = [
-    charset._cached_partition,
-    encoding.first_decoder,
-    encoding.next_decoder,
-    unicode.with_property,
-    unicode.in_either_case,
+CLEAR_CHARACTER_CLASSES = [
+    charset._partitions.clear,
+    encoding.FIRST_DECODERS.clear,
+    encoding.NEXT_DECODERS.clear,
+    unicode.IN_EITHER_CASE.clear,
+    unicode.with_property.cache_clear,
 ]
 
 Steps = tuple[Callable[[], object], Callable[[int], bool]]
@@ -130,14 +132,17 @@ def run_all(
         instances = [tokenize(test["data"]) for test in case["tests"]]
         for name, engine in engines.items():
             results[name].append(run(engine, case, instances))
+            for thread in threading.enumerate():  # it would slow the next engine down
+                if thread.name == arena.RELEASING_THREAD:
+                    thread.join()
         forget_the_schema()
     return results
 
 
 def forget_the_schema() -> None:
     """Leaves warm only the vocabulary, and the lexemes that come from no schema."""
-    for cache in CHARACTER_CLASS_CACHES:
-        cache.cache_clear()
+    for clear in CLEAR_CHARACTER_CLASSES:
+        clear()
     gc.collect()
     gc.freeze()  # or each of these collections would go over the vocabulary again
 

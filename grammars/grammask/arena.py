@@ -12,7 +12,9 @@ Invariants:
 import os
 import sys
 import threading
+from functools import partial
 
+RELEASING_THREAD = "grammask-release"
 _QUICK_BYTES = 2 << 20  # a few milliseconds' work to release
 
 
@@ -32,9 +34,8 @@ class Arena:
         if self.kept_bytes <= _QUICK_BYTES:
             _release(self.members)
         elif not sys.is_finalizing():  # the last user may be a thread that must not wait
-            threading.Thread(
-                target=_release_behind_others, args=[self.members], daemon=True
-            ).start()
+            release = partial(_release_behind_others, self.members)
+            threading.Thread(target=release, name=RELEASING_THREAD, daemon=True).start()
 
 
 def _release_behind_others(members: list[Owned]) -> None:

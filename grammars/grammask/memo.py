@@ -16,10 +16,13 @@ class Memo(dict[Key, Value]):
         self._make, self._weigh = make, weigh
         self._kept_bytes = 0
 
+    def clear(self) -> None:
+        super().clear()
+        self._kept_bytes = 0
+
     def __missing__(self, key: Key) -> Value:
         value = self._make(key)
         if self._kept_bytes > MOST_BYTES:
-            self._kept_bytes = 0
             self.clear()
         self._kept_bytes += self._weigh(key)
         return self.setdefault(key, value)
