@@ -41,15 +41,15 @@ def _in_parts(value: object, depth: int) -> Iterator[bytes]:
             yield b"," * bool(index) + to_json(key) + b":"
             yield from _in_parts(member, depth - 1)
         yield b"}"
-    elif isinstance(value, list) and depth:
+    elif isinstance(value, list) and depth and len(value) > limits.CHOICES:
+        for start in range(0, len(value), _ITEMS_AT_ONCE):
+            yield (b"," if start else b"[") + to_json(value[start : start + _ITEMS_AT_ONCE])[1:-1]
+        yield b"]"
+    elif isinstance(value, list) and depth:  # each of a few items may hold a long list
         yield b"["
-        step = 1 if len(value) <= limits.CHOICES else _ITEMS_AT_ONCE
-        for start in range(0, len(value), step):
-            yield b"," * bool(start)
-            if step == 1:
-                yield from _in_parts(value[start], depth - 1)
-            else:
-                yield to_json(value[start : start + step])[1:-1]
+        for index, item in enumerate(value):
+            yield b"," * bool(index)
+            yield from _in_parts(item, depth - 1)
         yield b"]"
     else:
         yield to_json(value)
