@@ -4,9 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gramserve.api import ServedModel
-from gramserve.chat import Chat
-from gramserve.engine import Engine
+from gramserve.runtime import Runtime
 from gramserve.settings import Settings
 from tests.server.live import LiveServer
 from tests.server.scripted import ScriptedModel
@@ -18,8 +16,7 @@ UNCHECKED = "positive_data_acceptance,negative_data_rejection"
 
 def main() -> None:
     model = ScriptedModel("Hello there.", size=1024)
-    served = ServedModel("scripted", Engine(model.backend), Chat(model.tokenizer))
-    server = LiveServer(served, Settings())
+    server = LiveServer(Runtime("scripted", model.backend), Settings())
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     flags = ["--checks=all", f"--exclude-checks={UNCHECKED}", "--continue-on-failure", "--seed=0"]
     Path("build").mkdir(exist_ok=True)

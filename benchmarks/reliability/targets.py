@@ -15,11 +15,11 @@ from benchmarks.corpus import official_suite
 from benchmarks.oracle import violation
 from benchmarks.walks import OPTIONS, walk
 from gramserve import chat
-from gramserve.api.body import parse_body
-from gramserve.api.chat_completions.request import ChatRequest
-from gramserve.api.completions import CompletionRequest
-from gramserve.api.errors import ApiError
-from gramserve.api.responses.request import ResponseRequest
+from gramserve.protocols.body import parse_body
+from gramserve.protocols.chat.request import ChatRequest
+from gramserve.protocols.completions import CompletionRequest
+from gramserve.protocols.errors import RequestError
+from gramserve.protocols.responses.request import ResponseRequest
 from tests.server.api.samples import AGE, HELLO, record
 from tests.server.chat.support import BELL, THINKER, Played, chat_in, parse
 from tests.shared import SHARED
@@ -173,14 +173,13 @@ def _bodies() -> Target:
         for model in (ChatRequest, ResponseRequest, CompletionRequest):
             try:
                 job = parse_body(data, model).job()
-                job.fields.sampling()
-                constraint = job.requested and job.requested.constraint
+                constraint = job.source.constraint
                 if isinstance(job.source, chat.Conversation):
                     constraint = chat_in("hermes", THINKER).prepare(job.source).constraint
                 if constraint:
                     _written(constraint, data, steps=1)
-            except ApiError as error:
-                error.response()
+            except RequestError as error:
+                json.dumps(error.body(), ensure_ascii=False).encode()
             except chat.ChatError as error:
                 error.message.encode()
 

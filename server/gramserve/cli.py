@@ -1,6 +1,6 @@
 """The `gramserve` command."""
 
-import logging
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -8,10 +8,16 @@ from typing import Annotated, Any, NoReturn
 import typer
 from pydantic import ValidationError
 
-from gramserve.check.command import check
+from gramserve import process
+from gramserve.errors import LoadError
 from gramserve.settings import Settings
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -29,16 +35,20 @@ def main(
     """An OpenAI-compatible server for GGUF models whose replies obey their constraints."""
 
 
-def _flag(name: str) -> Any:
+def _spelled(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _flag(name: str, *short: str) -> Any:
     """`Settings` has each flag's meaning, default and variable."""
     field = Settings.model_fields[name]
     shown = str(field.default) if field.default else False
-    return typer.Option(help=field.description, show_default=shown)
+    return typer.Option(_spelled(name), *short, help=field.description, show_default=shown)
 
 
 @app.command()
 def serve(
-    model: Annotated[str | None, _flag("model")] = None,
+    model: Annotated[str | None, _flag("model", "-m")] = None,
     host: Annotated[str | None, _flag("host")] = None,
     port: Annotated[int | None, _flag("port")] = None,
     threads: Annotated[int | None, _flag("threads")] = None,
@@ -51,22 +61,49 @@ def serve(
     allow_origin: Annotated[list[str] | None, _flag("allow_origin")] = None,
     max_queue: Annotated[int | None, _flag("max_queue")] = None,
     drain_seconds: Annotated[float | None, _flag("drain_seconds")] = None,
+    log_level: Annotated[str | None, _flag("log_level")] = None,
 ) -> None:
     """Serve a model. Each flag also has a variable: --gpu-layers is GRAMSERVE_GPU_LAYERS."""
     settings = _settings({name: value for name, value in locals().items() if value is not None})
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("gramserve").setLevel(logging.INFO)
-
-    # Imported here, so that --help and other commands do not wait for llama.cpp and FastAPI.
-    from gramserve import serve, startup
-
+    process.set_up_logging(settings.log_level)
     try:
-        serve.serve(settings)
-    except (startup.StartupError, serve.EngineDied) as error:
+        with process.on_stop_signals(None):
+            _serve(settings)
+    except LoadError as error:
         _fail(str(error), status=1)
 
 
-app.command()(check)
+def _serve(settings: Settings) -> None:
+    # Imported here, so that --help and other commands do not wait for llama.cpp and FastAPI.
+    from gramserve.http.server import Server, listen
+    from gramserve.runtime import Runtime
+
+    with listen(settings) as listener:
+        runtime = Runtime.load(settings)
+        process.tune_for(runtime.engine)
+        server = Server(runtime, settings)
+        with process.on_stop_signals(server.stop), closing(runtime):
+            server.run([listener])
+    if runtime.engine.health() == "dead":
+        _fail("the engine has stopped; the log above has the cause", status=1)
+
+
+@app.command()
+def check(
+    schema: Annotated[str | None, typer.Option(help="A JSON Schema, or a file with one.")] = None,
+    regex: Annotated[str | None, typer.Option(help="A regex for the whole text.")] = None,
+    grammar: Annotated[str | None, typer.Option(help="A GBNF grammar, or a file with one.")] = None,
+    text: Annotated[str | None, typer.Option(help="A text to check against it.")] = None,
+    samples: Annotated[int, typer.Option(min=0, max=1000, help="Sample outputs to print.")] = 3,
+    seed: Annotated[int, typer.Option(help="For the samples.")] = 0,
+) -> None:
+    """Say whether a constraint can be enforced, and what it allows. Needs no model."""
+    from gramserve.check import print_report, read_constraint
+
+    if [schema, regex, grammar].count(None) != 2:
+        raise typer.BadParameter("give exactly one of --schema, --regex and --grammar")
+    if not print_report(read_constraint(schema, regex, grammar), text, samples, seed):
+        raise typer.Exit(1)
 
 
 def _settings(flags: dict[str, Any]) -> Settings:
@@ -75,7 +112,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        source = f"--{name.replace('_', '-')}" if name in flags else f"GRAMSERVE_{name.upper()}"
+        source = _spelled(name) if name in flags else f"GRAMSERVE_{name.upper()}"
         _fail(f"{source}: {problem['msg']}", status=2)
 
 

@@ -1,16 +1,16 @@
 """The server as Ray Serve replicas. Each has its own engine; Ray routes, checks and replaces."""
 
-import logging
 from typing import Any
 
 import ray
 from fastapi import FastAPI
 from ray import serve
 
+from gramserve import process
 from gramserve.backend.load import DEFAULT_PARALLEL
-from gramserve.collector import Collector
+from gramserve.http.app import create_app
+from gramserve.runtime import Runtime
 from gramserve.settings import Settings
-from gramserve.startup import build_app, load_model
 
 __all__ = ["build"]
 
@@ -35,23 +35,22 @@ def build(args: dict[str, Any]) -> "serve.Application":
 
 class _Replica:
     def __init__(self, settings: Settings) -> None:
-        logging.basicConfig(format="%(message)s")
-        logging.getLogger("gramserve").setLevel(logging.INFO)
+        process.set_up_logging(settings.log_level, "%(message)s")
         # Ray does not confine a replica to its share, and too many threads are very slow.
         cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
         threads = settings.threads or max(1, int(cpus))
-        self._model = load_model(settings.model_copy(update={"threads": threads}))
-        self._app = build_app(self._model, settings)
-        Collector(self._model.engine).start()
+        self._runtime = Runtime.load(settings.model_copy(update={"threads": threads}))
+        self._app = create_app(self._runtime, settings)
+        process.tune_for(self._runtime.engine)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app
 
     def check_health(self) -> None:
-        health = self._model.engine.health()
+        health = self._runtime.engine.health()
         if health != "ok":
             raise RuntimeError(f"the engine is {health}")
 
     def __del__(self) -> None:
-        if hasattr(self, "_model"):  # Ray also calls this after a failed start
-            self._model.engine.close()
+        if hasattr(self, "_runtime"):  # Ray also calls this after a failed start
+            self._runtime.close()

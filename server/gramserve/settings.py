@@ -1,20 +1,37 @@
-"""The server's settings. Each is a flag of `gramserve serve`, and a GRAMSERVE_ variable."""
+"""Each setting is a flag of `gramserve serve`, and a GRAMSERVE_ variable."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, SecretStr, field_validator
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic.fields import FieldInfo
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
 
 from gramserve.models import DEFAULT_MODEL
 
+LogLevel = Literal["debug", "info", "warning", "error"]
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="GRAMSERVE_", env_ignore_empty=True, frozen=True)
+
+class _Variables(EnvSettingsSource):
+    def prepare_field_value(
+        self, field_name: str, field: FieldInfo, value: Any, value_is_complex: bool
+    ) -> Any:
+        """An empty variable is not set, nor is the carriage return that a CRLF file gives it."""
+        return value if value and value.strip("\r\n") else None
+
+
+class ModelSettings(BaseSettings):
+    """What loading a model needs, with or without a server."""
+
+    model_config = SettingsConfigDict(env_prefix="GRAMSERVE_", frozen=True)
 
     model: str = Field(DEFAULT_MODEL, description="A GGUF file, a folder, or OWNER/REPO[:QUANT].")
-    host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
-    port: int = Field(8000, ge=0, le=65535, description="The port; 0 takes a free one.")
     threads: int | None = Field(None, ge=1, description="CPU threads for the model.")
     context: int | None = Field(
         None, ge=1, description="Tokens in the KV cache, which all requests share."
@@ -22,20 +39,44 @@ class Settings(BaseSettings):
     parallel: int | None = Field(None, ge=1, description="Replies generated at once.")
     gpu_layers: int | None = Field(None, ge=-1, description="Layers on the GPU; -1 is all.")
     chat_template: Path | None = Field(
-        None, description="A Jinja file to use in place of the model's chat template."
+        None, description="A Jinja file or tokenizer_config.json, in place of the model's template."
     )
     tool_dialect: str | None = Field(
         None, description="The format of tool calls, in place of the one the template shows."
     )
+    max_queue: int = Field(256, ge=1, description="Replies that may wait for a slot.")
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *_: Any,
+        **__: Any,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, _Variables(settings_cls)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _trim(cls, value: Any) -> Any:
+        """Env files and mounted secrets leave line ends on a value, which no header could carry."""
+        return value.strip() if isinstance(value, str) else value
+
+
+class Settings(ModelSettings):
+    host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="The port; 0 takes a free one.")
     api_key: SecretStr | None = Field(
         None, min_length=1, description="The bearer token that requests must carry."
     )
     allow_origin: Annotated[list[str], NoDecode] = Field(
         [], description="Origins whose web pages may call, comma-separated; * is any."
     )
-    max_queue: int = Field(256, ge=1, description="Replies that may wait for a slot.")
     drain_seconds: float = Field(
         30, ge=0, allow_inf_nan=False, description="How long running requests get after SIGTERM."
+    )
+    log_level: LogLevel = Field(
+        "info", description="debug, info, warning or error. debug adds llama.cpp's own log."
     )
 
     @field_validator("allow_origin", mode="before")
@@ -44,3 +85,8 @@ class Settings(BaseSettings):
         """Origins as browsers send them: in lower case, with no slash at the end."""
         listed = value if isinstance(value, str) else ",".join(value)
         return [origin.rstrip("/") for origin in listed.lower().replace(",", " ").split()]
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _in_lower_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from gramserve.api.fields import GenerationFields
+from gramserve.protocols.fields import GenerationFields
+from gramserve.runtime import Runtime
 from gramserve.settings import Settings
-from gramserve.startup import load_model
 from tests.server.live import LiveServer
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ def server():
             GenerationFields, "sampling", lambda f: sampling(f.model_copy(update={"seed": 0}))
         )
         settings = Settings(context=2048)
-        server = LiveServer(load_model(settings), settings)
+        server = LiveServer(Runtime.load(settings), settings)
         yield server
         server.close()
 

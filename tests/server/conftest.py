@@ -1,7 +1,7 @@
 import pytest
 
+from gramserve.runtime import Runtime
 from gramserve.settings import Settings
-from gramserve.startup import load_model
 from tests.server.live import LiveServer
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -11,6 +11,6 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def live():
     """One server with real weights, for the whole session."""
     settings = Settings(model=SMALL_MODEL, context=2048, parallel=4)
-    server = LiveServer(load_model(settings), settings)
+    server = LiveServer(Runtime.load(settings), settings)
     yield server
     server.close()

@@ -8,7 +8,7 @@ import time
 import httpx2
 import openai
 
-from gramserve.serve import Server
+from gramserve.http.server import Server
 
 
 def wait_for(condition, seconds=20):
@@ -21,9 +21,9 @@ def wait_for(condition, seconds=20):
 class LiveServer:
     """`client` is the OpenAI SDK, and `http` a plain client with the server as its base URL."""
 
-    def __init__(self, served, settings):
-        self.engine = served.engine
-        self._server = Server(served, settings.model_copy(update={"drain_seconds": 0}))
+    def __init__(self, runtime, settings):
+        self.runtime, self.engine = runtime, runtime.engine
+        self._server = Server(runtime, settings.model_copy(update={"drain_seconds": 0}))
         listener = socket.socket(proto=socket.IPPROTO_TCP)
         listener.bind(("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
@@ -42,9 +42,9 @@ class LiveServer:
 
     def close(self):
         self.http.close()
-        self._server.should_exit = True
+        self._server.stop()
         self._thread.join()
-        self.engine.close()
+        self.runtime.close()
 
     def chat(self, content="Hello", **fields):
         """POST a chat request, and return the HTTP response."""

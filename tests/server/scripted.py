@@ -21,7 +21,7 @@ from collections import Counter
 
 import numpy as np
 
-from gramserve.backend.protocol import Backend, NoTokenAllowed
+from gramserve.backend.interface import Backend, NoTokenAllowed
 from gramserve.backend.tokenizer import Lexicon, SegmentTokenizer
 
 END = "<|im_end|>"
@@ -129,7 +129,7 @@ class ScriptedModel:
         self.rewinds = memory != "recurrent"
         self.step_seconds = step_seconds
         self.tokenizer = ScriptedTokenizer(chat_template, control, user_defined, ends)
-        self.backend = Backend(self.tokenizer, self)
+        self.backend = Backend(self.tokenizer, self, self.close)
         self.before_decode = self.before_sample = None
         self.batches = []  # the spans of each batch that was evaluated
         self.samplings = []  # the settings of each sampler made

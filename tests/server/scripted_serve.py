@@ -1,6 +1,7 @@
 """`gramserve serve` on a scripted model that never ends a reply, and dies of the prompt "die"."""
 
-from gramserve import cli, startup
+from gramserve import cli
+from gramserve.runtime import runtime
 from tests.server.scripted import ScriptedModel, WouldAbort
 
 
@@ -11,6 +12,6 @@ def script(prompt, reply):
 
 
 if __name__ == "__main__":
-    startup.resolve_model = lambda spec: spec
-    startup.load_backend = lambda path, **_: ScriptedModel(script, step_seconds=0.01).backend
+    runtime.resolve_model = lambda spec: spec
+    runtime.load_backend = lambda path, **_: ScriptedModel(script, step_seconds=0.01).backend
     cli.app()

@@ -14,7 +14,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from gramserve import serve
+from gramserve import cli
 from gramserve.cli import app
 from gramserve.settings import Settings
 
@@ -29,7 +29,8 @@ def process(*flags):
     root = Path(__file__).parents[2]
     with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as child:
         try:
-            url = re.search(r"http://127\.0\.0\.1:\d+", child.stderr.readline())[0]
+            serving = next(line for line in child.stderr if "Serving" in line)
+            url = re.search(r"http://127\.0\.0\.1:\d+", serving)[0]
             with httpx2.Client(base_url=url, timeout=20, trust_env=False) as http:
                 yield child, http
         finally:
@@ -54,7 +55,7 @@ def test_every_setting_is_a_flag_and_is_documented():
 
 def test_a_flag_wins_over_its_variable(monkeypatch):
     seen = []
-    monkeypatch.setattr(serve, "serve", seen.append)
+    monkeypatch.setattr(cli, "_serve", seen.append)
     variables = {"GRAMSERVE_PORT": "1", "GRAMSERVE_GPU_LAYERS": "3", "GRAMSERVE_THREADS": ""}
     run("serve", "--port", "2", GRAMSERVE_ALLOW_ORIGIN="http://a,http://b/", **variables)
     [settings] = seen
@@ -93,8 +94,9 @@ def test_a_busy_port_is_reported_before_the_model_loads():
     ("flags", "warns"),
     [([], False), (["--host", "0.0.0.0"], True), (["--host", "0.0.0.0", "--api-key", "k"], False)],
 )
-def test_a_wide_address_without_a_key_is_warned_of(flags, warns, caplog):
-    with caplog.at_level(logging.WARNING):  # with no model, the socket never listens
+def test_a_wide_address_without_a_key_is_warned_of(flags, warns, caplog, monkeypatch):
+    monkeypatch.setattr(socket.socket, "listen", lambda _: None)  # so that nobody could connect
+    with caplog.at_level(logging.WARNING):
         run("serve", "--port", "0", "--model", "/no/such.gguf", *flags)
     assert ("--api-key" in caplog.text) == warns
 

@@ -1,5 +1,5 @@
-"""llama.cpp behind narrow protocols. `gramserve.backend.load.load_backend` opens a model."""
+"""llama.cpp behind a narrow interface. `gramserve.backend.load.load_backend` opens a model."""
 
-from gramserve.backend.protocol import Backend, BackendError, Sampling, Segment, Tokenizer
+from gramserve.backend.interface import Backend, BackendError, Sampling, Segment, Tokenizer
 
 __all__ = ["Backend", "BackendError", "Sampling", "Segment", "Tokenizer"]

@@ -12,8 +12,8 @@ import llama_cpp
 import numpy as np
 from numpy.ctypeslib import as_array
 
+from gramserve.backend.interface import BackendError, Logits, Sampling, Span
 from gramserve.backend.model import Model, failure
-from gramserve.backend.protocol import BackendError, Logits, Sampling, Span
 from gramserve.backend.sampler import ChainSampler
 
 NO_ROOM = 1  # from llama_decode

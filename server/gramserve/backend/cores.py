@@ -22,7 +22,7 @@ def usable_cores() -> int:
     return min(cores, max(1, int(quota) // int(period))) if quota.isdigit() else cores
 
 
-def give_way() -> None:
+def lower_priority() -> None:
     """Lower the calling thread's priority for good, where a thread has one of its own.
 
     Beside a busy thread of their own rank, Linux may put two of llama.cpp's on one core, and a

@@ -1,15 +1,16 @@
 """Open a GGUF file as a backend."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import llama_cpp
 
 from gramserve.backend.context import LlamaContext
 from gramserve.backend.cores import usable_cores
-from gramserve.backend.lexicon import read_lexicon
-from gramserve.backend.model import Model
-from gramserve.backend.protocol import Backend, BackendError, Span, Tokenizer
+from gramserve.backend.interface import Backend, BackendError, Span, Tokenizer
+from gramserve.backend.model import Model, allocated_buffers, read_lexicon
 from gramserve.backend.tokenizer import SegmentTokenizer
 
 # The whole pool is allocated at the start, and models are trained for up to a million tokens.
@@ -26,6 +27,8 @@ MIN_CONTEXT = 256  # llama.cpp asserts that a batch, and so the pool, has a toke
 MAX_CONTEXT = 2**24
 MAX_THREADS = 512
 MAX_LAYERS = 2**31 - 1
+
+logger = logging.getLogger(__name__)
 
 
 def load_backend(
@@ -44,27 +47,84 @@ def load_backend(
     _check_range("context", context, MIN_CONTEXT, MAX_CONTEXT)
     _check_range("parallel", parallel, 1, MAX_PARALLEL)
     _check_range("gpu_layers", gpu_layers, ALL_LAYERS, MAX_LAYERS)
-    model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
-    if not model.generates_text():
-        raise BackendError(f"cannot serve {path}: it is not a decoder-only text model")
-    trained = llama_cpp.llama_model_n_ctx_train(model.handle) or DEFAULT_CONTEXT
-    on_gpu = gpu_layers != 0 and llama_cpp.llama_supports_gpu_offload()
-    parallel = parallel or DEFAULT_PARALLEL
-    pool = LlamaContext(
-        model,
-        cells=context or max(MIN_CONTEXT, min(trained, DEFAULT_CONTEXT)),
-        parallel=parallel,
-        slots=max(SLOTS_PER_REPLY * parallel, parallel + MIN_CACHE_SLOTS),
-        max_batch=GPU_BATCH if on_gpu else CPU_BATCH,
-        threads=threads or usable_cores(),
-    )
-    _warm_up(pool)
-    return Backend(SegmentTokenizer(read_lexicon(model)), pool)
+    with ExitStack() as cleanup:
+        model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
+        cleanup.callback(model.close)
+        if not model.generates_text():
+            raise BackendError(f"cannot serve {path}: it is not a decoder-only text model")
+        weights = llama_cpp.llama_model_n_params(model.handle)
+        logger.info(
+            "File: %s, %s parameters, quantization %s", path, f"{weights:,}", model.quantization()
+        )
+        parallel = parallel or DEFAULT_PARALLEL
+        pool = LlamaContext(
+            model,
+            cells=_choose_context(model, context, parallel),
+            parallel=parallel,
+            slots=max(SLOTS_PER_REPLY * parallel, parallel + MIN_CACHE_SLOTS),
+            max_batch=GPU_BATCH if _choose_gpu(gpu_layers) else CPU_BATCH,
+            threads=_choose_threads(threads),
+        )
+        cleanup.callback(pool.close)
+        _warm_up(pool)
+        _log_memory(model)
+        return Backend(SegmentTokenizer(read_lexicon(model)), pool, cleanup.pop_all().close)
 
 
 def load_tokenizer(path: Path) -> Tokenizer:
     """Load a model's vocabulary without its weights."""
     return SegmentTokenizer(read_lexicon(Model(path, vocab_only=True)))
+
+
+def _choose_context(model: Model, asked: int | None, parallel: int) -> int:
+    trained = llama_cpp.llama_model_n_ctx_train(model.handle)
+    if asked:
+        cells, reason = asked, "from --context"
+    elif 0 < trained <= DEFAULT_CONTEXT:
+        cells, reason = max(MIN_CONTEXT, trained), "the model's own"
+    else:
+        cells, reason = DEFAULT_CONTEXT, "the default; raise it with --context"
+        reason += f", up to the model's {trained}" if trained else ""
+    logger.info("Context: %d tokens (%s), shared by up to %d replies", cells, reason, parallel)
+    if asked and 0 < trained < asked:
+        logger.warning(
+            "--context %d is more than the model was trained for. One prompt and its reply are"
+            " capped at %d tokens; the rest of the cache holds other requests.",
+            asked,
+            trained,
+        )
+    return cells
+
+
+def _choose_gpu(layers: int | None) -> bool:
+    if layers == 0:
+        logger.info("Device: CPU (from --gpu-layers 0)")
+        return False
+    if not llama_cpp.llama_supports_gpu_offload():
+        logger.info("Device: CPU (this build of llama.cpp finds no GPU)")
+        if layers:
+            logger.warning(
+                "--gpu-layers has no effect without a GPU build; see docs/deployment.md."
+            )
+        return False
+    logger.info("Device: GPU, %s layers", "all" if layers in (None, ALL_LAYERS) else layers)
+    return True
+
+
+def _choose_threads(asked: int | None) -> int:
+    threads = asked or usable_cores()
+    logger.info("Threads: %d (%s)", threads, "from --threads" if asked else "the usable cores")
+    return threads
+
+
+def _log_memory(model: Model) -> None:
+    buffers = allocated_buffers().items()
+    cache = sum(mib for (_, use), mib in buffers if use in ("KV", "RS"))  # RS: recurrent state
+    working = sum(mib for (_, use), mib in buffers if use in ("compute", "output"))
+    weights = llama_cpp.llama_model_size(model.handle) / 2**20
+    logger.info(
+        "Memory: %.0f MiB of weights, %.0f of KV cache, %.0f for computing", weights, cache, working
+    )
 
 
 def _warm_up(pool: LlamaContext) -> None:

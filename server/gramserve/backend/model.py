@@ -1,8 +1,9 @@
-"""A loaded GGUF file, and llama.cpp's log."""
+"""A GGUF file loaded by llama.cpp: its weights, its vocabulary, and llama.cpp's log."""
 
 import ctypes
 import logging
 import os
+import re
 import weakref
 from collections import deque
 from collections.abc import Mapping
@@ -10,12 +11,18 @@ from pathlib import Path
 
 import llama_cpp
 
-from gramserve.backend.protocol import BackendError
+from gramserve.backend.interface import BackendError
+from gramserve.backend.tokenizer import Lexicon
 
 GGML_LOG_LEVEL_ERROR = 4
+# llama.cpp tells only its log what it allocates, and where.
+BUFFER_LINE = re.compile(r"(?P<device>\S+) (?P<use>\w+) buffer size = (?P<mib>[\d.]+) MiB")
 
 logger = logging.getLogger(__name__)
 _errors: deque[str] = deque(maxlen=8)
+_buffers: dict[tuple[str, str], float] = {}
+
+CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
@@ -24,6 +31,8 @@ def _log(level: int, text: bytes, _: ctypes.c_void_p) -> None:
     logger.debug("%s", line)
     if level == GGML_LOG_LEVEL_ERROR:
         _errors.append(line)
+    elif found := BUFFER_LINE.search(line):
+        _buffers[found["device"], found["use"]] = float(found["mib"])
 
 
 def failure(what: str) -> BackendError:
@@ -33,13 +42,27 @@ def failure(what: str) -> BackendError:
     return BackendError(f"{what}: {reason}")
 
 
+def allocated_buffers() -> dict[tuple[str, str], float]:
+    """The MiB of the latest model and its context, by device and use ("KV", "compute"...)."""
+    return dict(_buffers)
+
+
+class _Owner:
+    """llama.cpp's model is freed with the last reference to this."""
+
+    def __init__(self, handle: llama_cpp.llama_model_p) -> None:
+        # At exit, a daemon thread may still be inside llama.cpp.
+        weakref.finalize(self, llama_cpp.llama_model_free, handle).atexit = False
+
+
 class Model:
-    """Owns the weights and vocabulary, which are freed once nothing refers to this."""
+    """The weights and the vocabulary, which last until `close` or until nothing refers to this."""
 
     def __init__(self, path: Path, *, gpu_layers: int = 0, vocab_only: bool = False) -> None:
         llama_cpp.llama_log_set(_log, ctypes.c_void_p())
         llama_cpp.llama_backend_init()
         _errors.clear()
+        _buffers.clear()
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
         params.vocab_only = vocab_only
@@ -47,13 +70,36 @@ class Model:
         if not handle:
             raise failure(f"cannot load {path}")
         self.handle = handle
-        # At exit, a daemon thread may still be inside llama.cpp.
-        weakref.finalize(self, llama_cpp.llama_model_free, handle).atexit = False
+        self._owner: _Owner | None = _Owner(handle)
         vocab = llama_cpp.llama_model_get_vocab(handle)
         if not vocab or llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
             raise BackendError(f"cannot load {path}: it has no tokenizer")
         self.vocab = vocab
         self.vocab_size = llama_cpp.llama_vocab_n_tokens(vocab)
+
+    def close(self) -> None:
+        """Close its contexts first. A `tokenize` that is under way on another thread is safe."""
+        self._owner = None
+
+    def tokenize(self, text: str, parse_special: bool = False) -> list[int]:
+        """llama.cpp's tokenizer as it is: long text can crash the process."""
+        owner = self._owner  # keeps the vocabulary until this call returns
+        if owner is None:
+            raise BackendError("the model has been closed")
+        data = text.encode()
+        capacity = len(data) + 1
+        while True:
+            out = (llama_cpp.llama_token * capacity)()
+            count = llama_cpp.llama_tokenize(
+                self.vocab, data, len(data), out, capacity, False, parse_special
+            )
+            if count >= 0:
+                return out[:count]
+            capacity = -count
+
+    def quantization(self) -> str:
+        name = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(self.handle))
+        return (name or b"unknown").decode()
 
     def generates_text(self) -> bool:
         """False for embedding, encoder-decoder and diffusion models."""
@@ -70,3 +116,53 @@ class Model:
         tokens = llama_cpp.llama_vocab_get_suppress_tokens(self.vocab, ctypes.pointer(count))
         listed = (tokens[i] for i in range(count.value)) if tokens else ()
         return {token: float("-inf") for token in listed if 0 <= token < self.vocab_size}
+
+
+def read_lexicon(model: Model) -> Lexicon:
+    vocab = model.vocab
+    tokens = range(model.vocab_size)
+    pieces = [_piece(model, token) for token in tokens]
+    attributes = [llama_cpp.llama_vocab_get_attr(vocab, token) for token in tokens]
+
+    def having(flags: int) -> frozenset[int]:
+        return frozenset(token for token in tokens if attributes[token] & flags)
+
+    def by_text(flags: int) -> dict[str, int]:
+        return {pieces[token].decode(errors="replace"): token for token in sorted(having(flags))}
+
+    def gains_space(text: str) -> bool:
+        return b"".join(pieces[token] for token in model.tokenize(text, True)).endswith(b" a")
+
+    control = by_text(CONTROL)
+    bos, eos = llama_cpp.llama_vocab_bos(vocab), llama_cpp.llama_vocab_eos(vocab)
+    template = llama_cpp.llama_model_chat_template(model.handle, None)
+    return Lexicon(
+        pieces=pieces,
+        tokenize=model.tokenize,
+        control=control,
+        # Some vocabularies declare single characters and runs of whitespace, which mark nothing.
+        user_defined={
+            text: token
+            for text, token in by_text(llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED).items()
+            if len(text.replace("▁", " ").strip()) > 1
+        },
+        end_ids=frozenset(token for token in tokens if llama_cpp.llama_vocab_is_eog(vocab, token)),
+        bos=bos if bos in tokens else None,
+        eos=eos if eos in tokens else None,
+        adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
+        prefixes_start=gains_space("a"),
+        prefixes_after_special=gains_space(next(iter(control), "") + "a"),
+        strips_left=having(llama_cpp.LLAMA_TOKEN_ATTR_LSTRIP),
+        strips_right=having(llama_cpp.LLAMA_TOKEN_ATTR_RSTRIP),
+        chat_template=template.decode(errors="replace") if template else None,
+    )
+
+
+def _piece(model: Model, token: int) -> bytes:
+    capacity = 64
+    while True:
+        out = ctypes.create_string_buffer(capacity)
+        count = llama_cpp.llama_token_to_piece(model.vocab, token, out, capacity, 0, True)
+        if count >= 0:
+            return out.raw[:count]
+        capacity = -count

@@ -16,7 +16,7 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from gramserve.backend.protocol import BackendError, Bitmask, NoTokenAllowed, Sampling
+from gramserve.backend.interface import BackendError, Bitmask, NoTokenAllowed, Sampling
 
 CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 # Dividing float32 logits by less overflows; the draw is greedy long before.
@@ -39,6 +39,7 @@ class ChainSampler:
         bias = {**sampling.logit_bias, **suppressed}
         finite = {token: value for token, value in bias.items() if value > -math.inf}
         self._draw = draw
+        self._who_bans = "logit_bias" if sampling.logit_bias else "the model file"
         self._vocab_size = vocab_size
         self._banned = np.fromiter(bias.keys() - finite.keys(), np.intp)
         self._biased = np.fromiter(finite, np.intp)
@@ -82,7 +83,7 @@ class ChainSampler:
             return None
         allowed[self._banned] = False
         if not allowed.any():
-            raise NoTokenAllowed("logit_bias bans every token that may come next")
+            raise NoTokenAllowed(f"{self._who_bans} bans every token that may come next")
         return allowed
 
     def _apply(self, _: object, array: Any) -> None:

@@ -15,12 +15,16 @@ from functools import cache, partial
 from itertools import chain, groupby, islice
 
 import grammask
-from gramserve.backend.plain import PlainTokenizer
-from gramserve.backend.protocol import Segment
+from gramserve.backend.interface import Segment
 
 # A call into llama.cpp can cost a millisecond, to compile its regex. Past this many distinct
 # texts between special tokens they are tokenized together, which can move a token boundary.
 MAX_SEPARATE_TEXTS = 2048
+
+MAX_STRETCH = 4096  # characters; about 1.3 MB of stack in std::regex
+# Pre-tokenizers always split where a word meets a space or one of these marks.
+LAST_WORD_END = re.compile(r'.*[^\W_](?=[\s,."，。])', re.DOTALL)
+CONTROL_CHARACTERS = [*range(1, 9), *range(14, 28)]
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,9 @@ class SegmentTokenizer:
         self.special_tokens = {**lexicon.control, **lexicon.user_defined}
         self._special = _any_of(self.special_tokens)
         self._user_defined = _any_of(lexicon.user_defined)
-        self._plain = PlainTokenizer(lexicon.tokenize, lexicon.pieces, lexicon.prefixes_start)
+        self._text_tokenizer = _TextTokenizer(
+            lexicon.tokenize, lexicon.pieces, lexicon.prefixes_start
+        )
         self._vocabularies: dict[frozenset[str], grammask.Vocabulary] = {}
         self._building = threading.Lock()
 
@@ -128,14 +134,16 @@ class SegmentTokenizer:
             yield from map(cache(partial(self._encode_text, prefixed=prefixed)), texts)
             return
         broken = [list(self._break_user_defined(" " * prefixed + t if t else t)) for t in texts]
-        encoded = self._plain.encode_apart(list(chain.from_iterable(broken)), prefixed=False)
+        encoded = self._text_tokenizer.encode_apart(
+            list(chain.from_iterable(broken)), prefixed=False
+        )
         for parts in broken:
             yield list(chain.from_iterable(islice(encoded, len(parts))))
 
     def _encode_text(self, text: str, prefixed: bool) -> list[int]:
         """Tokenize text with no special token in the result."""
         parts = list(self._break_user_defined(text))
-        return list(chain.from_iterable(self._plain.encode_apart(parts, prefixed)))
+        return list(chain.from_iterable(self._text_tokenizer.encode_apart(parts, prefixed)))
 
     def _break_user_defined(self, text: str) -> Iterator[str]:
         """Cut after the first character of each user-defined token, so that none is whole."""
@@ -163,3 +171,59 @@ def _any_of(words: Iterable[str]) -> re.Pattern[str]:
 
     ordered = sorted(filter(None, words))
     return re.compile(f"({branch(ordered)})" if ordered else "(?!)")
+
+
+class _TextTokenizer:
+    """Tokenizes text of any length that holds no special token.
+
+    Some of llama.cpp's pre-tokenizers recurse once for each character of a run, and overflow the
+    stack. So it only ever sees short stretches, cut where the cut changes nothing if there is such
+    a place.
+    """
+
+    def __init__(
+        self, tokenize: Callable[[str], list[int]], pieces: Sequence[bytes], adds_space: bool
+    ) -> None:
+        self._tokenize = tokenize
+        # A character that is always a token by itself. It keeps texts apart within one call,
+        # and it soaks up the space that SentencePiece puts first.
+        merged = set(b"".join(piece for piece in pieces if len(piece) > 1))
+        alone = {piece[0] for piece in pieces if len(piece) == 1}
+        self._spacer = chr(min(CONTROL_CHARACTERS, key=lambda c: (c not in alone, c in merged)))
+        self._lead = tokenize(self._spacer)
+        self._adds_space = adds_space
+
+    def encode_apart(self, texts: Sequence[str], prefixed: bool) -> Iterator[list[int]]:
+        """The tokens of each text. The first gets the model's space prefix if `prefixed`."""
+        tokens = self._encode(self._spacer.join(texts), prefixed)
+        start = 0
+        for text in texts[:-1]:
+            end = start - 1
+            for _ in range(text.count(self._spacer) + 1):
+                end = tokens.index(self._lead[-1], end + 1)
+            yield tokens[start:end]
+            start = end + 1
+        yield tokens[start:]
+
+    def _encode(self, text: str, prefixed: bool) -> list[int]:
+        tokens: list[int] = []
+        # A run of one character is the slowest text there is, and its stretches are all alike.
+        tokenize = cache(self._tokenize) if len(text) > MAX_STRETCH else self._tokenize
+        for stretch in _stretches(text):
+            if self._adds_space and not prefixed:
+                tokens += tokenize(self._spacer + stretch)[len(self._lead) :]
+            else:
+                tokens += tokenize(stretch)
+            prefixed = False
+        return tokens
+
+
+def _stretches(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > MAX_STRETCH:
+        word = LAST_WORD_END.match(text, start, start + MAX_STRETCH)
+        end = word.end() if word else start + MAX_STRETCH
+        yield text[start:end]
+        start = end
+    if text:
+        yield text[start:]

@@ -7,7 +7,7 @@
     parser.feed(text), parser.finish()    # lists of deltas
 
 Reading order: `conversation`, `dialects`, `chat`; then `prompt` and `history` for the way in, and
-`shape`, `grammar` and `parser` for the way out.
+`reply_spec`, `grammar` and `parser` for the way out.
 """
 
 from gramserve.chat.chat import Chat, Turn
@@ -19,9 +19,15 @@ from gramserve.chat.conversation import (
     Tool,
     ToolCall,
 )
-from gramserve.chat.deltas import ArgumentsDelta, CallStart, ContentDelta, Delta, ReasoningDelta
 from gramserve.chat.dialects import DIALECTS
-from gramserve.chat.parser import ReplyParser
+from gramserve.chat.parser import (
+    ArgumentsDelta,
+    CallStart,
+    ContentDelta,
+    Delta,
+    ReasoningDelta,
+    ReplyParser,
+)
 from gramserve.chat.template import read_template
 
 __all__ = [

@@ -10,14 +10,14 @@ from functools import cached_property
 import grammask
 from gramserve.backend import Tokenizer
 from gramserve.chat.conversation import Conversation
-from gramserve.chat.detect import choose_dialect
+from gramserve.chat.detect import check_prints_messages, choose_dialect
+from gramserve.chat.dialects import Reasoning
+from gramserve.chat.escaping import Escaper
 from gramserve.chat.grammar import reply_constraint
 from gramserve.chat.parser import ReplyParser
 from gramserve.chat.prompt import Prompter
-from gramserve.chat.shape import ReplyShape, reply_shape
-from gramserve.chat.shield import Shield
+from gramserve.chat.reply_spec import ReplySpec, reply_spec
 from gramserve.chat.template import CHATML, Template
-from gramserve.engine import Thinking
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,9 @@ class Turn:
 
     text: str
     constraint: grammask.Constraint | None  # on the whole reply: thinking, answer and calls
-    thinking: Thinking | None
-    _shape: ReplyShape
+    thinking: Reasoning | None  # None: the reply holds no reasoning
+    in_thinking: bool  # the prompt ends inside a block of reasoning
+    _spec: ReplySpec
     _encode: Callable[[], list[int]]
 
     @cached_property
@@ -39,11 +40,11 @@ class Turn:
 
     def parser(self) -> ReplyParser:
         """A fresh parser, for one choice."""
-        return ReplyParser(self._shape)
+        return ReplyParser(self._spec)
 
-    def tool_at_fault(self, constraint: grammask.Constraint | None) -> str | None:
+    def tool_at_fault(self, constraint: object) -> str | None:
         """The name of the tool that a grammask error's or warning's `.constraint` belongs to."""
-        tools = self._shape.tools.items()
+        tools = self._spec.tools.items()
         same = (name for name, schema in tools if schema is constraint)
         equal = (name for name, schema in tools if schema == constraint)  # from a cached grammar
         return next(same, None) or next(equal, None)
@@ -53,21 +54,31 @@ class Chat:
     """Safe on any thread.
 
     `template` is Jinja source that replaces the model's own, and `dialect` a key of `DIALECTS`
-    that replaces the detected one. Raises `ChatError` when either is unusable.
+    that replaces the detected one. Raises `ChatError` when either is unusable. Reading a reply
+    needs grammars of its parts, such as one tool's arguments, and `compile` supplies them.
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, template: str | None = None, dialect: str | None = None
+        self,
+        tokenizer: Tokenizer,
+        template: str | None = None,
+        dialect: str | None = None,
+        compile: Callable[
+            [grammask.Constraint, grammask.Vocabulary], grammask.CompiledGrammar
+        ] = grammask.compile,
     ) -> None:
         source = template or tokenizer.chat_template
         if not source:
             logger.warning("The model has no chat template. Using ChatML; see --chat-template.")
             source = CHATML
         self._tokenizer = tokenizer
-        self._shield = Shield(tokenizer.special_tokens)
-        compiled = Template(source, self._shield, tokenizer.bos_text, tokenizer.eos_text)
+        self._compile_for = compile
+        self._escaper = Escaper(tokenizer.special_tokens)
+        compiled = Template(source, self._escaper, tokenizer.bos_text, tokenizer.eos_text)
+        if template:
+            check_prints_messages(compiled)
         self.dialect = choose_dialect(compiled, dialect)
-        self._prompter = Prompter(compiled, self._shield, self.dialect)
+        self._prompter = Prompter(compiled, self._escaper, self.dialect)
 
     @property
     def vocabulary(self) -> grammask.Vocabulary:
@@ -77,11 +88,15 @@ class Chat:
     def prepare(self, conversation: Conversation) -> Turn:
         """Raises `ChatError` for a bad conversation, or one that the template refuses."""
         prompt = self._prompter.write(conversation)
-        shape = reply_shape(conversation, self.dialect, prompt, self.vocabulary)
+        spec = reply_spec(conversation, self.dialect, prompt, self._compile)
         return Turn(
-            text=self._shield.reveal(prompt),
-            constraint=reply_constraint(shape),
-            thinking=shape.thinking,
-            _shape=shape,
-            _encode=lambda: self._tokenizer.encode(self._shield.segments(prompt), add_bos=True),
+            text=self._escaper.reveal(prompt),
+            constraint=reply_constraint(spec),
+            thinking=spec.thinking,
+            in_thinking=spec.in_thinking,
+            _spec=spec,
+            _encode=lambda: self._tokenizer.encode(self._escaper.segments(prompt), add_bos=True),
         )
+
+    def _compile(self, constraint: grammask.Constraint) -> grammask.CompiledGrammar:
+        return self._compile_for(constraint, self.vocabulary)

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import grammask
+from gramserve.errors import JobError
 
 
-class ChatError(Exception):
-    """A conversation or a template that cannot be used. `field` names the part at fault."""
+class ChatError(JobError):
+    """A conversation or a template that cannot be used."""
 
-    def __init__(self, message: str, field: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
-        self.field = field
+    def __init__(self, message: str, part: str | None = None) -> None:
+        super().__init__("invalid_value", message, part)
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class ArgumentOptions:
 
 @dataclass(frozen=True)
 class Conversation:
-    """Everything that decides the prompt and the shape of the next assistant turn.
+    """Everything that decides the prompt and the spec of the next assistant turn.
 
     A named tool choice is `tool_choice="required"` with one name in `allowed_tools`, and
     `parallel_tool_calls=False`.
@@ -84,3 +83,8 @@ class Conversation:
         if (switch := self.template_kwargs.get("enable_thinking")) is not None:
             return bool(switch)
         return True if self.reasoning_effort else None
+
+    @property
+    def thinking_limit(self) -> int | None:
+        """In tokens. Some models think though told not to, and 0 ends that at once."""
+        return 0 if self.wants_thinking is False else self.thinking_budget

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gramserve.chat.conversation import ChatError
-from gramserve.chat.dialects import DIALECTS, GENERIC, Dialect
+from gramserve.chat.dialects import DIALECTS, GENERIC, Dialect, PastCall, write_calls
 from gramserve.chat.template import Template
-from gramserve.chat.writing import PastCall, write_calls
 
 _CALL = PastCall("sample123", "sample_tool", {"sample_key": "sample value"})
 _PARAMETERS = {
@@ -44,6 +43,13 @@ class Abilities:
     assistant_after_system: bool
     later_system: bool
     repeated_roles: bool
+
+
+def check_prints_messages(template: Template) -> None:
+    """Nearly any file is valid Jinja, and would then be the prompt of every request."""
+    rendered = _sample(template, [_USER])
+    if rendered and _USER["content"] not in rendered:
+        raise ChatError("The chat template does not print the user's message.")
 
 
 def choose_dialect(template: Template, name: str | None) -> Dialect:

@@ -9,85 +9,83 @@ from __future__ import annotations
 import grammask
 from grammask import Part
 from gramserve.chat.dialects import ID, ID_PATTERN, NAME, Dialect
-from gramserve.chat.shape import ReplyShape
+from gramserve.chat.reply_spec import ReplySpec
 
 
-def reply_constraint(shape: ReplyShape) -> grammask.Constraint | None:
-    dialect, thinking = shape.dialect, shape.thinking
-    if not (shape.answer or shape.tools or shape.barred or dialect.turn_end):
+def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:
+    dialect, thinking = spec.dialect, spec.thinking
+    if not (spec.answer or spec.tools or spec.barred or dialect.turn_end):
         return None
     if thinking is None:
-        return _after_thinking(shape) if shape.after_thinking else _body(shape)
+        return _after_thinking(spec) if spec.after_thinking else _body(spec)
 
-    thought = grammask.FreeText(until={thinking.closing: _after_thinking(shape)}, can_end=False)
-    if thinking.already_open:
+    thought = grammask.FreeText(until={thinking.closing: _after_thinking(spec)}, can_end=False)
+    if spec.in_thinking:
         return thought
-    with_thinking = _sequence(grammask.Choice(shape.thinking_openings), thought)
-    if _answer_may_look_like_thinking(shape):
+    with_thinking = _sequence(grammask.Choice(spec.thinking_openings), thought)
+    if _answer_may_look_like_thinking(spec):
         return with_thinking
-    return grammask.AnyOf((with_thinking, _body(shape, never=(thinking.opening,))))
+    return grammask.AnyOf((with_thinking, _body(spec, never=(thinking.opening,))))
 
 
-def calls_constraint(shape: ReplyShape) -> grammask.Constraint:
-    return _sequence(shape.dialect.calls.opening, _calls_after_opening(shape))
+def calls_constraint(spec: ReplySpec) -> grammask.Constraint:
+    return _sequence(spec.dialect.calls.opening, _calls_after_opening(spec))
 
 
-def _after_thinking(shape: ReplyShape) -> grammask.Constraint:
-    reasoning = shape.dialect.reasoning
+def _after_thinking(spec: ReplySpec) -> grammask.Constraint:
+    reasoning = spec.dialect.reasoning
     gap = reasoning.gap if reasoning else ""
     # Free text covers the gap, and lets the model choose its own whitespace.
-    return _body(shape) if shape.is_prose and gap.isspace() else _sequence(gap, _body(shape))
+    return _body(spec) if spec.is_prose and gap.isspace() else _sequence(gap, _body(spec))
 
 
-def _body(shape: ReplyShape, never: tuple[str, ...] = ()) -> grammask.Constraint:
-    if shape.must_call:
-        return calls_constraint(shape)
-    if shape.is_prose:
-        return _prose(shape, _triggered_calls(shape), (*never, *shape.barred_triggers))
-    answer = _sequence(shape.dialect.answer_opening, shape.answer or _prose(shape, {}, ()))
-    if not shape.tools:
+def _body(spec: ReplySpec, never: tuple[str, ...] = ()) -> grammask.Constraint:
+    if spec.must_call:
+        return calls_constraint(spec)
+    if spec.is_prose:
+        return _prose(spec, _triggered_calls(spec), (*never, *spec.barred_triggers))
+    answer = _sequence(spec.dialect.answer_opening, spec.answer or _prose(spec, {}, ()))
+    if not spec.tools:
         return answer
-    return grammask.AnyOf((_sequence(_preamble(shape), calls_constraint(shape)), answer))
+    return grammask.AnyOf((_sequence(_preamble(spec), calls_constraint(spec)), answer))
 
 
-def _preamble(shape: ReplyShape) -> Part:
-    if shape.preamble is None:
+def _preamble(spec: ReplySpec) -> Part:
+    if spec.preamble is None:
         return ""
-    opening, closing = shape.preamble
+    opening, closing = spec.preamble
     text = grammask.FreeText(until={closing: ""}, can_end=False)
     return grammask.Repeat(_sequence(opening, text), max=1)
 
 
-def _prose(
-    shape: ReplyShape, until: dict[str, Part], never: tuple[str, ...]
-) -> grammask.Constraint:
-    if shape.dialect.turn_end:
-        until = {**until, shape.dialect.turn_end: ""}
+def _prose(spec: ReplySpec, until: dict[str, Part], never: tuple[str, ...]) -> grammask.Constraint:
+    if spec.dialect.turn_end:
+        until = {**until, spec.dialect.turn_end: ""}
     return grammask.FreeText(until=until, excludes=never)
 
 
-def _triggered_calls(shape: ReplyShape) -> dict[str, Part]:
-    """What follows each of `shape.triggers`."""
-    calls = shape.dialect.calls
-    if shape.tools and calls.opening:
-        return {calls.opening: _calls_after_opening(shape)}
+def _triggered_calls(spec: ReplySpec) -> dict[str, Part]:
+    """What follows each of `spec.triggers`."""
+    calls = spec.dialect.calls
+    if spec.tools and calls.opening:
+        return {calls.opening: _calls_after_opening(spec)}
     return {
         head.replace(NAME, name): _sequence(arguments, calls.tail)
-        for name, arguments in shape.tools.items()
+        for name, arguments in spec.tools.items()
         for head in calls.heads
     }
 
 
-def _calls_after_opening(shape: ReplyShape) -> grammask.Constraint:
-    calls = shape.dialect.calls
+def _calls_after_opening(spec: ReplySpec) -> grammask.Constraint:
+    calls = spec.dialect.calls
     options = tuple(
-        _sequence(_heads(calls.heads, name), arguments) for name, arguments in shape.tools.items()
+        _sequence(_heads(calls.heads, name), arguments) for name, arguments in spec.tools.items()
     )
     call = _sequence(grammask.AnyOf(options), _fixed(calls.tail))
-    if not shape.parallel:
+    if not spec.parallel:
         return _sequence(calls.before_first, call, calls.closing)
     several = grammask.Repeat(call, min=1, separator=calls.separator or "")
-    return _sequence(calls.before_first, several, calls.closing, _sign_off(shape.dialect))
+    return _sequence(calls.before_first, several, calls.closing, _sign_off(spec.dialect))
 
 
 def _sign_off(dialect: Dialect) -> Part:
@@ -113,14 +111,14 @@ def _sequence(*parts: Part) -> grammask.Constraint:
     return alone if len(parts) == 1 and not isinstance(alone, str) else grammask.Sequence(parts)
 
 
-def _answer_may_look_like_thinking(shape: ReplyShape) -> bool:
-    answer = shape.answer
-    if answer is None or shape.must_call or shape.dialect.answer_opening:
+def _answer_may_look_like_thinking(spec: ReplySpec) -> bool:
+    answer = spec.answer
+    if answer is None or spec.must_call or spec.dialect.answer_opening:
         return False
     if isinstance(answer, grammask.JsonSchema):  # it cannot, and is the costly kind to compile
         return False
     try:
-        matcher = shape.matcher(answer)
+        matcher = spec.matcher(answer)
     except grammask.ConstraintError:  # whoever compiles the whole constraint reports it
         return False
-    return any(matcher.copy().advance_bytes(text.encode()) for text in shape.thinking_openings)
+    return any(matcher.copy().advance_bytes(text.encode()) for text in spec.thinking_openings)

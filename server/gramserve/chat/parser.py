@@ -8,25 +8,54 @@ from __future__ import annotations
 
 import re
 import secrets
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
 
 from gramserve.chat.arguments import read_arguments
 from gramserve.chat.cursor import Cursor, Markers, Waiting
-from gramserve.chat.deltas import ArgumentsDelta, CallStart, ContentDelta, Delta, ReasoningDelta
 from gramserve.chat.dialects import ID, ID_PATTERN, NAME, NAME_CHARACTER, Calls
 from gramserve.chat.grammar import calls_constraint
-from gramserve.chat.shape import ReplyShape
+from gramserve.chat.reply_spec import ReplySpec
+
+
+@dataclass(frozen=True)
+class ReasoningDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class ContentDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class CallStart:
+    """A tool call begins. Calls are numbered from 0, and never interleave."""
+
+    index: int
+    id: str
+    name: str
+
+
+@dataclass(frozen=True)
+class ArgumentsDelta:
+    """More of a call's arguments. Joined, a finished call's deltas are one JSON object."""
+
+    index: int
+    text: str
+
+
+Delta = ReasoningDelta | ContentDelta | CallStart | ArgumentsDelta
 
 
 class ReplyParser:
     """Both methods may raise `grammask.TooComplex`, as any matcher may."""
 
-    def __init__(self, shape: ReplyShape) -> None:
+    def __init__(self, spec: ReplySpec) -> None:
         self._cursor = Cursor()
         self._deltas: list[Delta] = []
-        self._steps = _Reading(shape, self._cursor, self._deltas).reply()
+        self._steps = _Reading(spec, self._cursor, self._deltas).reply()
 
     def feed(self, text: str) -> list[Delta]:
         self._cursor.add(text)
@@ -45,42 +74,42 @@ class ReplyParser:
 
 
 class _Reading:
-    """Apart from the parser that holds its generator, so that an unfinished reply is no cycle."""
+    """The parser's steps. In `ReplyParser`, which holds their generator, they would be a cycle."""
 
-    def __init__(self, shape: ReplyShape, cursor: Cursor, deltas: list[Delta]) -> None:
-        self._shape = shape
+    def __init__(self, spec: ReplySpec, cursor: Cursor, deltas: list[Delta]) -> None:
+        self._spec = spec
         self._cursor = cursor
         self._deltas = deltas
         self._calls = 0
 
     def reply(self) -> Waiting[None]:
-        shape, cursor = self._shape, self._cursor
+        spec, cursor = self._spec, self._cursor
         thought = yield from self._reasoning()
-        if shape.dialect.reasoning and (thought or shape.after_thinking):
-            if shape.is_prose:
+        if spec.dialect.reasoning and (thought or spec.after_thinking):
+            if spec.is_prose:
                 yield from self._skip_newlines()
             else:
-                yield from cursor.take(Markers([shape.dialect.reasoning.gap]))
+                yield from cursor.take(Markers([spec.dialect.reasoning.gap]))
 
-        if shape.is_prose:
-            yield from self._prose(shape.triggers)
-        elif shape.must_call or (yield from self._preamble()) or (yield from self._call_is_next()):
+        if spec.is_prose:
+            yield from self._prose(spec.triggers)
+        elif spec.must_call or (yield from self._preamble()) or (yield from self._call_is_next()):
             yield from self._read_calls()
         else:
-            opening = Markers([shape.dialect.answer_opening])
+            opening = Markers([spec.dialect.answer_opening])
             if opening and not (yield from cursor.take(opening)):
                 return  # cut short
-            if shape.answer is None:
+            if spec.answer is None:
                 yield from self._prose(())
             else:
                 yield from cursor.until(Markers([]), self._content)
 
     def _reasoning(self) -> Waiting[bool]:
-        thinking = self._shape.thinking
+        thinking = self._spec.thinking
         if thinking is None:
             return False
-        openings = Markers(self._shape.thinking_openings)
-        if thinking.already_open or (yield from self._cursor.take(openings)):
+        openings = Markers(self._spec.thinking_openings)
+        if self._spec.in_thinking or (yield from self._cursor.take(openings)):
             yield from self._skip_newlines()
             yield from self._cursor.until(_after_newlines(thinking.closing), self._thought)
             return True
@@ -92,14 +121,14 @@ class _Reading:
         self._cursor.put_back(character)
 
     def _prose(self, triggers: tuple[str, ...]) -> Waiting[None]:
-        markers = _after_newlines(*triggers, self._shape.dialect.turn_end)
+        markers = _after_newlines(*triggers, self._spec.dialect.turn_end)
         found = yield from self._cursor.until(markers, self._content)
         if (trigger := found.lstrip("\n")) in triggers:
             self._cursor.put_back(trigger)
             yield from self._read_calls()
 
     def _preamble(self) -> Waiting[bool]:
-        opening, closing = self._shape.preamble or ("", "")
+        opening, closing = self._spec.preamble or ("", "")
         if not (yield from self._cursor.take(Markers([opening]))):
             return False
         yield from self._cursor.until(Markers([closing]), self._content)
@@ -107,16 +136,16 @@ class _Reading:
 
     def _call_is_next(self) -> Waiting[bool]:
         """Looks ahead until the text fits only the answer or only calls. A tie goes to calls."""
-        shape, cursor = self._shape, self._cursor
-        trigger = yield from cursor.take(Markers(shape.triggers))
+        spec, cursor = self._spec, self._cursor
+        trigger = yield from cursor.take(Markers(spec.triggers))
         cursor.put_back(trigger)
-        if not trigger or shape.answer is None or shape.dialect.answer_opening:
+        if not trigger or spec.answer is None or spec.dialect.answer_opening:
             return bool(trigger)
-        answer = shape.matcher(shape.answer)
+        answer = spec.matcher(spec.answer)
         if not answer.copy().advance_bytes(trigger.encode()):
             return True
 
-        calls = shape.matcher(calls_constraint(shape))
+        calls = spec.matcher(calls_constraint(spec))
         seen = []
         while character := (yield from cursor.character()):
             seen.append(character)
@@ -129,14 +158,14 @@ class _Reading:
         return fits_calls
 
     def _read_calls(self) -> Waiting[None]:
-        while (name := (yield from self._next_head())) in self._shape.tools:
+        while (name := (yield from self._next_head())) in self._spec.tools:
             self._deltas.append(CallStart(self._calls, f"call_{secrets.token_hex(12)}", name))
             self._calls += 1
-            yield from read_arguments(self._cursor, self._shape, name, self._arguments)
+            yield from read_arguments(self._cursor, self._spec, name, self._arguments)
 
     def _next_head(self) -> Waiting[str]:
         """Reads the fixed text before a call's arguments. Returns the tool's name, if any."""
-        calls = self._shape.dialect.calls
+        calls = self._spec.dialect.calls
         before = calls.separator if self._calls else calls.opening + calls.before_first
         if before is None:
             return ""

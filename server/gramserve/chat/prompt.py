@@ -7,27 +7,27 @@ from contextlib import suppress
 from typing import Any
 
 import grammask
-from gramserve.chat import wording
+from gramserve.chat import instructions
 from gramserve.chat.conversation import ChatError, Conversation, Tool
 from gramserve.chat.detect import find_abilities
 from gramserve.chat.dialects import GENERIC, Dialect
+from gramserve.chat.escaping import Escaper
 from gramserve.chat.history import History
-from gramserve.chat.shield import Shield
 from gramserve.chat.template import Template
 
 _OUR_VARIABLES = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
 
 
 class Prompter:
-    def __init__(self, template: Template, shield: Shield, dialect: Dialect) -> None:
+    def __init__(self, template: Template, escaper: Escaper, dialect: Dialect) -> None:
         self._template = template
-        self._shield = shield
+        self._escaper = escaper
         self._dialect = dialect
         self._abilities = find_abilities(template, dialect)
-        self._history = History(shield, dialect, self._abilities)
+        self._history = History(escaper, dialect, self._abilities)
 
     def write(self, conversation: Conversation) -> str:
-        """The prompt, still shielded."""
+        """The prompt, still escaped."""
         if not conversation.messages:
             raise ChatError("There must be at least one message.", "messages")
         # A model that is shown tools it may not call tends to write a broken call.
@@ -47,25 +47,27 @@ class Prompter:
         for_template: tuple[Tool, ...] = (),
         in_our_words: tuple[Tool, ...] = (),
     ) -> str:
-        admit, calls = self._shield.admit, self._dialect.calls
-        variables = {**admit(_options(conversation)), "add_generation_prompt": True}
+        escape, calls = self._escaper.escape, self._dialect.calls
+        variables = {**escape(_options(conversation)), "add_generation_prompt": True}
         if for_template:
             listed = [{"type": "function", "function": _function(tool)} for tool in for_template]
-            variables["tools"] = admit(listed)
+            variables["tools"] = escape(listed)
         elif self._abilities.none_for_no_tools:
             variables["tools"] = None
 
         additions = []
         if in_our_words:
-            additions.append(wording.tool_list(admit(list(map(_function, in_our_words))), calls))
+            additions.append(
+                instructions.tool_list(escape(list(map(_function, in_our_words))), calls)
+            )
         if not self._abilities.whole_schemas:
             additions += (
-                wording.tool_schema(admit(tool.name), admit(tool.parameters))
+                instructions.tool_schema(escape(tool.name), escape(tool.parameters))
                 for tool in for_template
                 if tool.parameters and _outgrows_a_summary(tool.parameters)
             )
         if (schema := _schema_to_describe(conversation)) is not None:
-            additions.append(wording.response_schema(admit(schema)))
+            additions.append(instructions.response_schema(escape(schema)))
         variables["messages"] = self._history.for_template(
             conversation.messages,
             additions,

@@ -1,6 +1,6 @@
 """A chat template, run in Jinja's sandbox as model publishers expect it to be run.
 
-Its inputs have passed through the `Shield`. Comparisons and string methods see through that, so
+Its inputs have passed through the `Escaper`. Comparisons and string methods see through that, so
 `'</think>' in content` and `content.split('</think>')` work as they would on the plain text.
 """
 
@@ -21,9 +21,10 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.visitor import NodeTransformer
+from pydantic import BaseModel, ValidationError
 
 from gramserve.chat.conversation import ChatError
-from gramserve.chat.shield import Shield
+from gramserve.chat.escaping import Escaper
 
 CHATML = (
     "{% for message in messages %}"
@@ -38,27 +39,51 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "in": lambda needle, haystack: needle in haystack,
     "notin": lambda needle, haystack: needle not in haystack,
 }
+_JSON_OBJECT = re.compile(r'\s*\{\s*"')
 _NOT_ASCII = re.compile("[^\x00-\x7f\ud800-\udfff]")
 
 
+class _NamedTemplate(BaseModel):
+    name: str
+    template: str
+
+
+class _TokenizerConfig(BaseModel):
+    chat_template: str | list[_NamedTemplate]
+
+
 def read_template(path: Path) -> str:
-    """The source in a template file, whatever its line ends, with or without a byte-order mark."""
+    """The source in a Jinja file, or in Hugging Face's tokenizer_config.json."""
     try:
         source = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise ChatError(f"Cannot read the chat template {path} as UTF-8: {error}") from error
+    if _JSON_OBJECT.match(source):
+        source = _template_in_json(source, path)
     if "{{" not in source:
         raise ChatError(f"{path} is not a Jinja chat template: it prints no message.")
     return source
 
 
+def _template_in_json(text: str, path: Path) -> str:
+    try:
+        found = _TokenizerConfig.model_validate_json(text).chat_template
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"]
+        raise ChatError(f"{path} is JSON with no usable chat_template: {cause}.") from error
+    named = {"default": found} if isinstance(found, str) else {t.name: t.template for t in found}
+    if "default" not in named:
+        raise ChatError(f"{path} has no chat_template named 'default'.")
+    return named["default"]
+
+
 class Template:
-    def __init__(self, source: str, shield: Shield, bos_text: str, eos_text: str) -> None:
+    def __init__(self, source: str, escaper: Escaper, bos_text: str, eos_text: str) -> None:
         self.source = source
-        self._shield = shield
-        sandbox = _Sandbox(shield)
+        self._escaper = escaper
+        sandbox = _Sandbox(escaper)
         try:
-            tree = _SeeThrough(shield).visit(sandbox.parse(source))
+            tree = _SeeThrough(escaper).visit(sandbox.parse(source))
             self._template = sandbox.from_string(
                 tree.set_environment(sandbox), {"bos_token": bos_text, "eos_token": eos_text}
             )
@@ -70,7 +95,7 @@ class Template:
         try:
             return self._template.render(variables)
         except Exception as error:  # a template is foreign code, and may raise anything
-            reason = self._shield.reveal(str(error))
+            reason = self._escaper.reveal(str(error))
             message = f"The model's chat template refused the conversation: {reason}"
             raise ChatError(message, "messages") from error
 
@@ -78,11 +103,11 @@ class Template:
 class _Sandbox(SandboxedEnvironment):
     """Not the immutable sandbox: some templates append to lists. They only ever get copies."""
 
-    def __init__(self, shield: Shield) -> None:
+    def __init__(self, escaper: Escaper) -> None:
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
-        self._shield = shield
+        self._escaper = escaper
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
         self.filters.update(
             tojson=_to_json, from_json=self._from_json, replace=self._replace, compare=self._compare
@@ -97,7 +122,7 @@ class _Sandbox(SandboxedEnvironment):
     def _as_spelled_in(self, text: str, needle: Any) -> Any:
         if isinstance(needle, tuple):
             return tuple(self._as_spelled_in(text, item) for item in needle)
-        if isinstance(needle, str) and (hidden := self._shield.hide(needle)) in text:
+        if isinstance(needle, str) and (hidden := self._escaper.hide(needle)) in text:
             return hidden
         return needle
 
@@ -107,18 +132,18 @@ class _Sandbox(SandboxedEnvironment):
 
     def _compare(self, left: Any, comparison: str, right: Any) -> Any:
         if isinstance(left, str) and isinstance(right, str):
-            left, right = self._shield.reveal(left), self._shield.reveal(right)
+            left, right = self._escaper.reveal(left), self._escaper.reveal(right)
         return _COMPARISONS[comparison](left, right)
 
     def _from_json(self, text: str) -> Any:
-        return self._shield.admit(json.loads(self._shield.reveal(text)))
+        return self._escaper.escape(json.loads(self._escaper.reveal(text)))
 
 
 class _SeeThrough(NodeTransformer):
-    """Sends through the `compare` filter each comparison that the shield could upset."""
+    """Sends through the `compare` filter each comparison that the escaper could upset."""
 
-    def __init__(self, shield: Shield) -> None:
-        self._shield = shield
+    def __init__(self, escaper: Escaper) -> None:
+        self._escaper = escaper
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:  # noqa: N802
         self.generic_visit(node)
@@ -131,7 +156,7 @@ class _SeeThrough(NodeTransformer):
         return nodes.Filter(left, "compare", arguments, [], None, None).set_lineno(node.lineno)
 
     def _is_plain(self, node: nodes.Expr) -> bool:
-        return isinstance(node, nodes.Const) and self._shield.hide(text := str(node.value)) == text
+        return isinstance(node, nodes.Const) and self._escaper.hide(text := str(node.value)) == text
 
 
 class _GenerationTag(Extension):

@@ -1,1 +1,115 @@
 """`gramserve check`: what a constraint allows, with no model."""
+
+import json
+import os
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+from rich.cells import cell_len
+
+import grammask
+from gramserve.check.checker import Checker
+from gramserve.protocols.body import Closed, validate_fields
+from gramserve.protocols.errors import RequestError
+from gramserve.protocols.formats import AnySchema
+
+_CONTEXT_CHARACTERS = 36
+
+
+def read_constraint(
+    schema: str | None, regex: str | None, grammar: str | None
+) -> grammask.Constraint:
+    """From the one of the three that is given, or from the file that it names."""
+    if regex is not None:
+        return grammask.Regex(regex)
+    try:
+        if schema is not None:
+            inline = schema.lstrip().startswith("{") or schema in ("true", "false")
+            return _as_the_server_reads(
+                os.fsencode(schema) if inline else Path(schema).read_bytes()
+            )
+        assert grammar is not None
+        return grammask.Gbnf(grammar if "::=" in grammar else Path(grammar).read_bytes().decode())
+    except OSError as error:
+        raise typer.BadParameter(f"cannot read {error.filename}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise typer.BadParameter("the file is not UTF-8") from None
+    except RequestError as error:
+        raise typer.BadParameter(error.message) from None
+
+
+class _SchemaField(Closed):
+    json_schema: AnySchema
+
+
+def _as_the_server_reads(source: bytes) -> grammask.JsonSchema:
+    """A schema may be in OpenAI's envelope, which as a schema would allow anything."""
+    text = source.decode(json.detect_encoding(source))
+    named = validate_fields({"json_schema": text}, _SchemaField).json_schema
+    return grammask.JsonSchema(named.json_schema, strict=named.strict)
+
+
+def print_report(
+    constraint: grammask.Constraint, text: str | None, samples: int, seed: int
+) -> bool:
+    """Returns whether the constraint can be enforced, and allows the text if there is one."""
+    try:
+        checker = Checker(constraint)
+        _say("It can be enforced.")
+        for warning in checker.compiled.warnings:
+            _say(f"Not enforced, since the schema is not strict: {warning}")
+        for note in checker.compiled.notes:
+            _say(f"Note: {note}")
+        _print_samples(_as_served(constraint) or checker, samples, random.Random(seed))
+        return text is None or _print_verdict(checker, os.fsencode(text))
+    except grammask.ConstraintError as error:
+        _say(f"It cannot be enforced: {error}")
+        if isinstance(constraint, grammask.Regex) and isinstance(error.location, int):
+            _point_at(os.fsencode(constraint.pattern), error.location)
+        return False
+
+
+def _as_served(constraint: grammask.Constraint) -> Checker | None:
+    """A schema's samples are what the server would write, not JSON with random whitespace."""
+    if not isinstance(constraint, grammask.JsonSchema):
+        return None
+    return Checker(replace(constraint, whitespace="single_line", extra_keys="omit"))
+
+
+def _print_samples(checker: Checker, count: int, rng: random.Random) -> None:
+    try:
+        for sample in dict.fromkeys(checker.sample(rng) for _ in range(count)):
+            _say(f"Sample: {sample}")
+    except grammask.TooComplex:
+        _say("No samples: its texts are too long, or too costly, to make up.")
+
+
+def _print_verdict(checker: Checker, text: bytes) -> bool:
+    refusal = checker.first_refusal(text)
+    if refusal is None:
+        _say("The text is allowed.")
+        return True
+    problem = "ends too early" if refusal.offset == len(text) else "is refused"
+    _say(f"The text {problem} at byte {refusal.offset}:")
+    _point_at(text, refusal.offset)
+    _say(f"Expected {refusal.expected}.")
+    return False
+
+
+def _point_at(text: bytes, offset: int) -> None:
+    at = len(text[:offset].decode(errors="ignore"))  # the character that holds the byte
+    whole = text.decode(errors="replace")
+    before = _visible(whole[max(at - _CONTEXT_CHARACTERS, 0) : at])
+    _say(f"  {before}{whole[at : at + _CONTEXT_CHARACTERS]}")
+    _say(f"  {' ' * cell_len(before)}^")
+
+
+def _say(line: str) -> None:
+    typer.echo(_visible(line))
+
+
+def _visible(text: str) -> str:
+    """Line breaks and terminal controls as escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,8 +1,7 @@
 """Continuous batching on one thread: requests in, events out.
 
-Reading order: `loop`, then `scheduler`, `slots` and `batch` for who runs, then `running`,
-`reply` and `text` for what a reply becomes, then `drafts` for the guesses and `errands` for
-the grammars that are slow.
+Reading order: `engine`; then `scheduler`, `prefix_cache` and `batch` for what the model evaluates;
+then `reply` and `text` for what comes of it; then `drafts` and `grammar_threads` for speed.
 """
 
 from gramserve.engine.engine import Engine, Health
@@ -12,14 +11,12 @@ from gramserve.engine.events import (
     Event,
     Failure,
     Finish,
-    Timings,
+    Stream,
     Token,
-    Usage,
+    TokenKind,
 )
-from gramserve.engine.request import Refused, Request, Thinking
+from gramserve.engine.request import Request, Thinking, check_length
 from gramserve.engine.stats import Stats
-from gramserve.engine.stream import Stream
-from gramserve.engine.validation import check_length
 
 __all__ = [
     "Candidate",
@@ -29,13 +26,11 @@ __all__ = [
     "Failure",
     "Finish",
     "Health",
-    "Refused",
     "Request",
     "Stats",
     "Stream",
     "Thinking",
-    "Timings",
     "Token",
-    "Usage",
+    "TokenKind",
     "check_length",
 ]

@@ -1,24 +1,115 @@
-"""Chooses the tokens for one call to the model."""
+"""One call to the model: what each running sequence adds to it, and makes of its result.
 
-from gramserve.backend.protocol import Context, Span
-from gramserve.engine.errands import Errands
-from gramserve.engine.running import Running
+Invariant: when a batch is planned, a sequence's slot holds a proper prefix of its reply's tokens,
+so there is always a token to evaluate.
+"""
 
-Batch = dict[Running, Span]
+import time
+from itertools import islice
+
+from gramserve.backend.interface import Context, Span
+from gramserve.engine.drafts import MAX_DRAFT, Drafter
+from gramserve.engine.grammar_threads import GrammarThreads
+from gramserve.engine.prefix_cache import Slot, SlotPool
+from gramserve.engine.reply import Reply
+from gramserve.engine.sequence import Sequence
+from gramserve.engine.stats import Stats
+
+# A prompt's last tokens, such as an opened think block, are often absent from the next turn's.
+CHECKPOINT_MARGIN = 6
+
 
 # While a stream is flowing, a prompt is cut into chunks that take about this long.
 MAX_PAUSE_SECONDS = 0.4
 MIN_CHUNK = 8  # smaller batches are slow for each token, and say little about large ones
 
 
+class Running:
+    """A sequence that has a slot."""
+
+    def __init__(
+        self, sequence: Sequence, reply: Reply, slot: Slot, drafter: Drafter | None
+    ) -> None:
+        self.sequence = sequence
+        self.reply = reply
+        self.slot = slot
+        self.generating = False  # its prompt has been evaluated
+        self.suspect = False  # it was in a batch that failed
+        self._drafter = drafter
+        self._on_time = True  # its grammar's last task ended in time
+
+    @property
+    def pending(self) -> int:
+        return len(self.reply.tokens) - len(self.slot.tokens)
+
+    @property
+    def to_checkpoint(self) -> int:
+        """Tokens until the point where a state that cannot be rewound is cached."""
+        return len(self.sequence.request.prompt) - CHECKPOINT_MARGIN - len(self.slot.tokens)
+
+    def span(self, count: int) -> Span:
+        """The next `count` pending tokens, with logits if they are the last."""
+        position = len(self.slot.tokens)
+        tokens = self.reply.tokens[position : position + count]
+        return Span(self.slot.number, position, tokens, outputs=int(count == self.pending))
+
+    def lookahead(self, limit: int, sequences: int, grammar_threads: GrammarThreads) -> list[int]:
+        """Tokens worth evaluating after the pending ones: forced ones, or else a draft."""
+        reply = self.reply
+        limit = min(limit, reply.room - 1)
+        if reply.forced:
+            return list(islice(reply.forced, min(limit, MAX_DRAFT)))
+        if not self._drafter or not reply.counts:  # a guess would delay the first token
+            return []
+        if not self._on_time:  # a late draft is lost, and with it the step
+            return []
+        guess, draft = self._drafter.draft, list[int]()
+        grammar_threads.start_clock(sequences)
+        self._on_time = grammar_threads.run(
+            self.sequence,
+            lambda: draft.extend(guess(reply.tokens, reply.matcher, limit, sequences)),
+        )
+        return draft if self._on_time else []
+
+    def resume(self, slots: SlotPool) -> None:
+        """If a late grammar task appended nothing, evaluate the last token again for its logits."""
+        if not self.pending:
+            slots.rewind(self.slot, len(self.slot.tokens) - 1)
+
+    def settle(
+        self, end_row: int, slots: SlotPool, stats: Stats, grammar_threads: GrammarThreads
+    ) -> None:
+        """Extend the reply while it agrees with the slot, whose last row is before `end_row`."""
+        tokens, held = self.reply.tokens, self.slot.tokens
+        self.generating, self.suspect = True, False
+        self.sequence.prompt_done_at = self.sequence.prompt_done_at or time.perf_counter()
+        agreed = len(tokens)
+        while agreed == len(tokens) and not self.reply.reason:
+            guess = held[agreed] if agreed < len(held) else None
+            append = self.reply.choose(end_row - (len(held) - agreed) - 1, guess)
+            self._on_time = grammar_threads.run(self.sequence, append)
+            if not self._on_time:
+                break
+            while agreed < min(len(tokens), len(held)) and tokens[agreed] == held[agreed]:
+                agreed += 1
+        stats.rejected_drafts += len(held) - agreed
+        slots.rewind(self.slot, agreed)
+
+
+Batch = dict[Running, Span]
+
+
 class BatchPlanner:
-    def __init__(self, context: Context, errands: Errands) -> None:
+    """Chooses the tokens of each batch."""
+
+    def __init__(self, context: Context, grammar_threads: GrammarThreads) -> None:
         self._context = context
-        self._errands = errands
+        self._grammar_threads = grammar_threads
         self._chunk = 2 * MIN_CHUNK
 
     def plan(self, running: list[Running]) -> Batch:
-        """Share the budget evenly, the modest first; spend what is left on looking ahead."""
+        """Share the batch evenly, the shortest needs first. What is left goes to drafts."""
+        # After a failed batch, its sequences go one at a time.
         running = [run for run in running if run.suspect][:1] or running
         budget = self._context.max_batch
         if len(running) > 1 and any(run.generating for run in running):
@@ -34,7 +125,7 @@ class BatchPlanner:
         for run, span in batch.items():
             if span.outputs:
                 with run.sequence.isolated():
-                    ahead = run.lookahead(budget, len(batch), self._errands)
+                    ahead = run.lookahead(budget, len(batch), self._grammar_threads)
                     tokens = [*span.tokens, *ahead]
                     batch[run] = span._replace(tokens=tokens, outputs=1 + len(ahead))
                     budget -= len(ahead)

@@ -1,4 +1,4 @@
-"""The engine thread, and its face to every other thread."""
+"""The engine thread: its face to every other thread, and its loop of schedule, decode, settle."""
 
 import dataclasses
 import logging
@@ -7,19 +7,22 @@ import threading
 import time
 from typing import Literal
 
-from gramserve.backend import Backend
-from gramserve.engine.events import Failure
-from gramserve.engine.loop import Loop
-from gramserve.engine.request import Refused, Request
+from gramserve.backend import Backend, BackendError
+from gramserve.engine.batch import Batch, BatchPlanner
+from gramserve.engine.events import Failure, Stream
+from gramserve.engine.grammar_threads import GrammarThreads
+from gramserve.engine.request import Request, validate
+from gramserve.engine.scheduler import Scheduler
 from gramserve.engine.sequence import Sequence
 from gramserve.engine.stats import Stats
-from gramserve.engine.stream import Stream
-from gramserve.engine.validation import validate
+from gramserve.errors import JobError
 
 Health = Literal["ok", "draining", "closed", "dead"]
 
 # How often to look again when all that is left waits for its reader or its grammar.
 POLL_SECONDS = 0.02
+
+logger = logging.getLogger(__name__)
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +39,7 @@ class Engine:
         self._context = backend.context
         self._max_queue = max_queue
         self._stats = Stats(parallel=backend.context.parallel)
-        self._loop = Loop(backend, self._stats)
+        self._loop = _Loop(backend, self._stats)
         self._scheduler = self._loop.scheduler
 
         self._changed = threading.Condition()  # guards the next three
@@ -48,16 +51,16 @@ class Engine:
         self._thread.start()
 
     def submit(self, request: Request) -> Stream:
-        """Queue a request, from any thread. Raises `Refused`."""
+        """Queue a request, from any thread. Raises `JobError`."""
         validate(request, self.context_size)
         capacity = self._max_queue + self._context.parallel
         if request.n > capacity:
-            raise Refused("invalid_value", f"n must be at most {capacity}.", "n")
+            raise JobError("invalid_value", f"n must be at most {capacity}.", "n")
         with self._changed:
             if self._health != "ok":
-                raise Refused("unavailable", "The server is shutting down.")
+                raise JobError("unavailable", "The server is shutting down.")
             if self._waiting() + len(self._scheduler.running) + request.n > capacity:
-                raise Refused("queue_full", "Too many requests are waiting. Try again shortly.")
+                raise JobError("queue_full", "Too many requests are waiting. Try again shortly.")
             stream = Stream(request.n)
             self._arrivals += (Sequence(request, choice, stream) for choice in range(request.n))
             self._changed.notify()
@@ -102,7 +105,7 @@ class Engine:
             while self._wait_for_work():
                 self._loop.step()
             self._fail_all(Failure("unavailable", "The server shut down before the reply ended."))
-            self._loop.errands.close()
+            self._loop.grammar_threads.close()
             self._scheduler.retire()
         except BaseException:
             logger.critical("the engine thread died", exc_info=True)
@@ -126,3 +129,71 @@ class Engine:
         running = (run.sequence for run in self._scheduler.running)
         for sequence in (*self._arrivals, *self._scheduler.waiting, *running):
             sequence.stream.put(failure)
+
+
+class _Loop:
+    """What the engine thread does, step by step. No other thread calls it."""
+
+    def __init__(self, backend: Backend, stats: Stats) -> None:
+        self.grammar_threads = GrammarThreads(backend.context.parallel)
+        self.scheduler = Scheduler(backend, stats, self.grammar_threads)
+        self._slots = self.scheduler.slots
+        self._planner = BatchPlanner(backend.context, self.grammar_threads)
+        self._context = backend.context
+        self._stats = stats
+
+    def step(self) -> None:
+        started = time.perf_counter()
+        self.grammar_threads.collect()
+        self.scheduler.admit()
+        ready = [r for r in self.scheduler.running if not (r.sequence.busy or r.sequence.done)]
+        for run in ready:
+            run.resume(self._slots)
+        batch = self._planner.plan(ready)
+        if batch and self._decode(batch):
+            self._settle(batch)
+        self._stats.step_seconds += time.perf_counter() - started
+        self.scheduler.retire()
+
+    def _decode(self, batch: Batch) -> bool:
+        """Evaluate the batch, or else arrange for a later one to succeed."""
+        spans = list(batch.values())
+        try:
+            while True:
+                started = time.perf_counter()
+                if self._context.decode(spans):
+                    break
+                if not self._slots.evict():
+                    if len(self.scheduler.running) == 1:
+                        raise BackendError("the KV cache cannot hold the request")
+                    self.scheduler.preempt()
+                    return False
+        except BackendError as error:
+            self._contain(batch, error)
+            return False
+        seconds = time.perf_counter() - started
+        self._planner.record(batch, seconds)
+        self._stats.decode_seconds += seconds
+        self._stats.steps += 1
+        return True
+
+    def _settle(self, batch: Batch) -> None:
+        end_row = 0
+        for run, span in batch.items():
+            end_row += len(span.tokens)
+            run.slot.tokens += span.tokens
+            with run.sequence.isolated():
+                if span.outputs and not run.sequence.done:
+                    self.grammar_threads.start_clock(len(batch))
+                    run.settle(end_row, self._slots, self._stats, self.grammar_threads)
+                elif not self._context.rewinds and run.to_checkpoint == 0:
+                    self._slots.checkpoint(run.slot)
+
+    def _contain(self, batch: Batch, error: BackendError) -> None:
+        """After a failed batch, its sequences start over one at a time, to find the cause."""
+        logger.error("a batch of %d sequences failed: %s", len(batch), error)
+        for run in batch:
+            self._slots.rewind(run.slot, 0)
+            run.generating, run.suspect = False, True
+            if len(batch) == 1:
+                run.sequence.stream.put(Failure("internal_error", f"Generation failed: {error}"))

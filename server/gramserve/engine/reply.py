@@ -19,13 +19,12 @@ from typing import Literal
 import numpy as np
 
 import grammask
-from gramserve.backend.protocol import Backend, BackendError, Logits
+from gramserve.backend.interface import Backend, BackendError, Logits
 from gramserve.engine.events import TokenKind
-from gramserve.engine.reports import Reporter
+from gramserve.engine.logprobs import Reporter
 from gramserve.engine.request import Request
 from gramserve.engine.stats import Stats
-from gramserve.engine.text import ReplyText
-from gramserve.engine.thinking import ThinkingTracker
+from gramserve.engine.text import ReplyText, ThinkingTracker
 
 # Forced tokens to append in one step. A grammar can force millions, and others are waiting.
 MAX_FORCED_RUN = 256

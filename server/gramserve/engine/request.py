@@ -1,14 +1,23 @@
-"""The one request that every endpoint becomes, and the ways the engine can turn it down."""
+"""What the engine is asked to generate, and the checks that keep bad values from llama.cpp."""
 
-from __future__ import annotations
-
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+import grammask
 from gramserve.backend import Sampling
+from gramserve.errors import JobError
 
-if TYPE_CHECKING:
-    import grammask
+# Wide enough for any real use, and narrow enough that float32 logits stay finite.
+SAMPLING_RANGES = {
+    "temperature": (0, 100),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "frequency_penalty": (-100, 100),
+    "presence_penalty": (-100, 100),
+    "repetition_penalty": (0.01, 100),
+}
 
 
 @dataclass(frozen=True)
@@ -40,21 +49,69 @@ class Request:
         return room if self.max_tokens is None else min(room, self.max_tokens)
 
 
-RefusalCode = Literal[
-    "invalid_value",
-    "context_length_exceeded",
-    "limit_too_small",  # for `on_limit="close"`
-    "constraint_too_complex",
-    "queue_full",  # worth a retry
-    "unavailable",  # draining, closed or dead
-]
+def validate(request: Request, context_size: int) -> None:
+    """Raises `JobError` for a request that could not be served, or would harm llama.cpp."""
+    vocab_size = len(request.vocabulary)
+    if not request.prompt:
+        raise JobError("invalid_value", "The prompt is empty.", "prompt")
+    check_length(len(request.prompt), context_size)
+    _check_tokens("prompt", request.prompt, vocab_size)
+    _check_sampling(request.sampling, vocab_size)
+    _check_range("n", request.n, 1, math.inf)
+    _check_range("max_tokens", request.max_tokens or 0, 0, math.inf)
+    _check_range("logprobs", request.logprobs or 0, 0, vocab_size)
+    for stop in request.stop:
+        if any("\ud800" <= character <= "\udfff" for character in stop):
+            raise JobError("invalid_value", "A stop string has a lone surrogate.", "stop")
+    if request.on_limit == "close" and request.grammar:
+        _check_closing(request.grammar.matcher(), request.token_limit(context_size))
 
 
-class Refused(Exception):
-    """A request that was turned down before any work. `param` names the field at fault."""
+def check_length(tokens: int, context_size: int, *, exact: bool = True) -> None:
+    """LangChain and Pydantic AI know this refusal by its words."""
+    if tokens >= context_size:
+        raise JobError(
+            "context_length_exceeded",
+            f"The prompt is too long: it has {'' if exact else 'at least '}{tokens} tokens, and the"
+            f" maximum context length is {context_size} tokens, the reply included.",
+            "prompt",
+        )
 
-    def __init__(self, code: RefusalCode, message: str, param: str | None = None) -> None:
-        super().__init__(message)
-        self.code = code
-        self.message = message
-        self.param = param
+
+def _check_sampling(sampling: Sampling, vocab_size: int) -> None:
+    for name, (low, high) in SAMPLING_RANGES.items():
+        _check_range(name, getattr(sampling, name), low, high)
+    biases = sampling.logit_bias
+    _check_tokens("logit_bias", biases, vocab_size)
+    if not all(bias < math.inf for bias in biases.values()):
+        raise JobError("invalid_value", "logit_bias must not be NaN or infinite.", "logit_bias")
+    if len(biases) == vocab_size and max(biases.values()) == -math.inf:
+        raise JobError("invalid_value", "logit_bias bans every token.", "logit_bias")
+
+
+def _check_closing(matcher: grammask.Matcher, limit: int) -> None:
+    try:
+        if matcher.can_close_within(limit):
+            return
+        needed = len(matcher.closing_tokens())
+    except grammask.TooComplex as error:
+        raise JobError("constraint_too_complex", str(error), "on_limit") from error
+    raise JobError(
+        "limit_too_small",
+        f"The shortest valid reply needs {needed} tokens, but max_tokens and the context leave"
+        f" room for {limit}.",
+        "max_tokens",
+    )
+
+
+def _check_tokens(name: str, tokens: Iterable[int], vocab_size: int) -> None:
+    for token in tokens:
+        if not 0 <= token < vocab_size:
+            message = f"{name} has the token {token}, but ids run from 0 to {vocab_size - 1}."
+            raise JobError("invalid_value", message, name)
+
+
+def _check_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:  # NaN fails too
+        bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise JobError("invalid_value", f"{name} must be {bounds}, not {value}.", name)

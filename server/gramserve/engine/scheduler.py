@@ -9,14 +9,14 @@ import time
 from collections import deque
 
 from gramserve.backend import Backend
+from gramserve.engine.batch import Running
+from gramserve.engine.draft_stats import DraftStats
 from gramserve.engine.drafts import Drafter
-from gramserve.engine.errands import Errands
 from gramserve.engine.events import Failure
-from gramserve.engine.experience import Experience
+from gramserve.engine.grammar_threads import GrammarThreads
+from gramserve.engine.prefix_cache import SlotPool, common_prefix
 from gramserve.engine.reply import Reply
-from gramserve.engine.running import Running
 from gramserve.engine.sequence import Sequence
-from gramserve.engine.slots import SlotPool, common_prefix
 from gramserve.engine.stats import Stats
 
 # A reader that is a whole backlog behind, and takes nothing for this long, has gone.
@@ -26,16 +26,17 @@ MAX_ADMIT_SECONDS = 0.1
 
 
 class Scheduler:
-    def __init__(self, backend: Backend, stats: Stats, errands: Errands) -> None:
+    def __init__(self, backend: Backend, stats: Stats, grammar_threads: GrammarThreads) -> None:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Running] = []  # oldest first
         self.slots = SlotPool(backend.context, stats)
         self._backend = backend
         self._context = backend.context
         self._stats = stats
-        self._errands = errands
-        self._experience = Experience()
-        self._crowded = False  # nothing more starts until something leaves
+        self._grammar_threads = grammar_threads
+        self._draft_stats = DraftStats()
+        # It does not fit in the KV pool. Those behind it wait too, until a running one leaves.
+        self._too_large: Sequence | None = None
 
     @property
     def held_up(self) -> bool:
@@ -47,16 +48,17 @@ class Scheduler:
 
     def admit(self) -> None:
         deadline = time.perf_counter() + MAX_ADMIT_SECONDS
-        # They count as running, so that there is a thread for every errand.
+        # They count as running, so that there is a thread for every grammar.
         starting = sum(sequence.busy for sequence in self.waiting)
         for sequence in tuple(self.waiting):
-            if self._crowded or len(self.running) + starting >= self._context.parallel:
+            if len(self.running) + starting >= self._context.parallel:
                 return
             if not (sequence.busy or sequence.done or sequence.stream.backed_up):
-                with sequence.isolated():
-                    self._try_to_run(sequence)
+                if sequence is not self._too_large:
+                    with sequence.isolated():
+                        self._try_to_run(sequence)
                 starting += sequence.busy
-                if time.perf_counter() > deadline:
+                if sequence is self._too_large or time.perf_counter() > deadline:
                     return
 
     def retire(self) -> None:
@@ -64,7 +66,7 @@ class Scheduler:
         for run in tuple(self.running):
             if run.sequence.done or run.sequence.stream.backed_up:
                 self._suspend(run)
-                self._crowded = False
+                self._too_large = None
             else:
                 run.sequence.publish()
         for sequence in tuple(self.waiting):
@@ -74,6 +76,8 @@ class Scheduler:
             if sequence.done:
                 self.waiting.remove(sequence)
                 sequence.close()
+                if sequence is self._too_large:
+                    self._too_large = None
 
     def preempt(self) -> None:
         """Take the youngest sequence's cells. It will evaluate its tokens again."""
@@ -81,7 +85,7 @@ class Scheduler:
         self.slots.rewind(run.slot, 0)
         self._suspend(run)
         self._stats.preemptions += 1
-        self._crowded = bool(self.running)
+        self._too_large = run.sequence
 
     def _suspend(self, run: Running) -> None:
         self.waiting.appendleft(run.sequence)
@@ -100,7 +104,7 @@ class Scheduler:
         ):
             return  # another sequence is about to evaluate these tokens
         if not self._fits(reply.tokens):
-            self._crowded = True
+            self._too_large = sequence
             return
 
         slot = self.slots.acquire(prefix)
@@ -109,7 +113,7 @@ class Scheduler:
             sequence.cached_tokens = min(len(slot.tokens), len(sequence.request.prompt))
             self._stats.cached_tokens += sequence.cached_tokens
         vocabulary = sequence.request.vocabulary
-        drafter = Drafter(vocabulary, self._experience) if self._context.rewinds else None
+        drafter = Drafter(vocabulary, self._draft_stats) if self._context.rewinds else None
         self.running.append(Running(sequence, reply, slot, drafter))
         self.waiting.remove(sequence)
 
@@ -117,8 +121,8 @@ class Scheduler:
         sequence.started_at = time.perf_counter()
         sequence.reply = Reply(sequence.request, sequence.choice, self._backend, self._stats)
         self._stats.prompt_tokens += len(sequence.request.prompt)
-        self._errands.allow(len(self.running) + 1)
-        self._errands.run(sequence, sequence.reply.start)
+        self._grammar_threads.start_clock(len(self.running) + 1)
+        self._grammar_threads.run(sequence, sequence.reply.start)
         return sequence.reply
 
     def _fits(self, tokens: list[int]) -> bool:

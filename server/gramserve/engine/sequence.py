@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import grammask
-from gramserve.backend.protocol import NoTokenAllowed
-from gramserve.engine.events import Delta, Failure, Finish, Timings, Usage
+from gramserve.backend.interface import NoTokenAllowed
+from gramserve.engine.events import Delta, Failure, Finish, Stream, Timings, Usage
 from gramserve.engine.reply import Reply
 from gramserve.engine.request import Request
-from gramserve.engine.stream import Stream
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from gramserve.models import cache
 from gramserve.models.errors import ModelError
-from gramserve.models.gguf_file import check_gguf
-from gramserve.models.gguf_names import all_parts, choose_gguf
+from gramserve.models.gguf_files import all_parts, check_gguf, choose_gguf
 
 _REPOSITORY = re.compile(
     r"(?:(?:https://)?(?:huggingface|hf)\.co/)?"

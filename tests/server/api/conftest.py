@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from gramserve.api import ServedModel
-from gramserve.chat import Chat
-from gramserve.engine import Engine
+from gramserve.runtime import Runtime
 from gramserve.settings import Settings
 from tests.server.live import LiveServer, wait_for
 from tests.server.scripted import ScriptedModel
@@ -40,8 +38,7 @@ class SteadyModel(ScriptedModel):
 
 def start(model, **settings):
     settings = Settings(**settings)
-    engine = Engine(model.backend, max_queue=settings.max_queue)
-    server = LiveServer(ServedModel("scripted", engine, Chat(model.tokenizer)), settings)
+    server = LiveServer(Runtime("scripted", model.backend, max_queue=settings.max_queue), settings)
     server.model = model
     return server
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gramserve.api import limits
+from gramserve import limits
 from tests.server.api.samples import HELLO, WEATHER
 from tests.server.live import refusal
 

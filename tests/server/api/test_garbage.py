@@ -7,8 +7,8 @@ import pytest
 
 import grammask
 from grammask.arena import Arena
-from gramserve.api import grammars
-from gramserve.api.job import Job
+from gramserve import limits
+from gramserve.runtime import Job
 from tests.server.api.samples import AGE, HELLO, WEATHER
 from tests.server.live import events, refusal, wait_for
 
@@ -68,7 +68,7 @@ def made(monkeypatch, server):
 
     watch(Job)
     watch(Arena)
-    monkeypatch.setattr(grammars, "_MOST_BYTES", 0)
+    monkeypatch.setattr(limits, "CACHED_GRAMMAR_BYTES", 0)
     server.model.before_decode = lambda *_: gc.freeze()
     yield references
     gc.unfreeze()

@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gramserve import serve
-from gramserve.api import grammars, limits
+from gramserve import limits
 from tests.server.api.samples import HELLO, tool
 from tests.server.live import refusal, wait_for
 
@@ -121,7 +120,7 @@ def test_open_bodies_hold_bounded_memory(own_server, monkeypatch):
 
 def test_waiting_grammars_hold_bounded_memory(own_server, monkeypatch):
     monkeypatch.setattr(limits, "OPEN_GRAMMAR_BYTES", 3_000_000)
-    monkeypatch.setattr(grammars, "_MOST_BYTES", 0)
+    monkeypatch.setattr(limits, "CACHED_GRAMMAR_BYTES", 0)
     server, large = own_server(), {"regex": "[a-z]" * 3000, "max_tokens": 2}
     server.model.pause()
     with server.send(CHAT, {"messages": HELLO} | large):
@@ -132,7 +131,7 @@ def test_waiting_grammars_hold_bounded_memory(own_server, monkeypatch):
 
 
 def test_a_grammar_that_has_grown_large_is_not_kept(own_server, monkeypatch):
-    monkeypatch.setattr(grammars, "_MOST_BYTES", 200_000)
+    monkeypatch.setattr(limits, "CACHED_GRAMMAR_BYTES", 200_000)
     server = own_server()
     for regex in [r"Hello there\.", r"(?s).*[aeiou].{9}"] * 2:
         server.say(regex=regex, max_tokens=3)
@@ -149,7 +148,7 @@ def test_a_body_that_does_not_arrive_is_a_408(server, monkeypatch):
 
 
 def test_only_a_connection_that_does_nothing_is_dropped(own_server, monkeypatch):
-    monkeypatch.setattr(serve, "_KEEP_ALIVE_SECONDS", 0.3)
+    monkeypatch.setattr(limits, "KEEP_ALIVE_SECONDS", 0.3)
     server = own_server()
     server.model.pause()
     with server.send(CHAT, {"messages": HELLO}) as waiting:

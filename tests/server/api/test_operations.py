@@ -6,7 +6,7 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gramserve.api import limits, sending
+from gramserve import limits
 from gramserve.backend import BackendError
 from gramserve.chat import Chat
 from tests.server.api.samples import HELLO, WEATHER
@@ -47,7 +47,7 @@ def test_generation_stops_when_the_client_leaves(server, path, stream):
 
 
 def test_a_client_that_stops_reading_loses_its_request(server, monkeypatch, caplog):
-    monkeypatch.setattr(sending, "_STALLED_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "STALLED_SECONDS", 0.1)
     server.model.script, server.model.step_seconds = endless, 0.01
     echoed = {"padding": "a" * 7_000_000}  # twice over, it fills the socket's buffers
     body = {"input": "Hello", "metadata": echoed, "stream": True}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gramserve.backend import BackendError, Sampling
-from gramserve.backend.protocol import Span
+from gramserve.backend.interface import Span
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 
 import grammask
 from gramserve.backend import Sampling
+from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend
-from gramserve.backend.protocol import Span
 from gramserve.engine import Engine, Request
 from tests.server.backend.tiny import LAYERS, write_model
 from tests.server.engine.harness import read

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gramserve.backend import BackendError, Sampling
-from gramserve.backend.protocol import NoTokenAllowed, Span
+from gramserve.backend.interface import NoTokenAllowed, Span
 from gramserve.backend.sampler import ChainSampler
 
 

@@ -7,11 +7,9 @@ from functools import cache
 import pytest
 
 from gramserve.backend import Segment
-from gramserve.backend.lexicon import read_lexicon, tokenize
 from gramserve.backend.load import load_tokenizer
-from gramserve.backend.model import Model
-from gramserve.backend.plain import MAX_STRETCH
-from gramserve.backend.tokenizer import MAX_SEPARATE_TEXTS, SegmentTokenizer
+from gramserve.backend.model import Model, read_lexicon
+from gramserve.backend.tokenizer import MAX_SEPARATE_TEXTS, MAX_STRETCH, SegmentTokenizer
 from tests.server.backend.tiny import with_pre_tokenizer
 from tests.shared import shared_path
 
@@ -59,25 +57,25 @@ def test_segments_tokenize_as_the_whole_string(pair):
             parts = rng.choices(PARTS if literal else PARTS + 3 * specials, k=rng.randrange(4))
             segments.append(Segment("".join(parts), literal))
         whole = "".join(segment.text for segment in segments)
-        assert tokenizer.encode(segments) == tokenize(model, whole, True), segments
+        assert tokenizer.encode(segments) == model.tokenize(whole, True), segments
 
 
 def test_long_text_tokenizes_as_the_whole_string(pair):
     model, tokenizer = pair
     text = "".join(random.Random(1).choices(PARTS, k=30 * MAX_STRETCH))
-    assert tokenizer.encode([Segment(text, True)]) == tokenize(model, text)
+    assert tokenizer.encode([Segment(text, True)]) == model.tokenize(text)
 
 
 def test_a_flood_of_special_tokens_takes_few_calls(tiny_path):
     model = Model(tiny_path, vocab_only=True)
     calls = []
     counting = replace(
-        read_lexicon(model), tokenize=lambda text: calls.append(text) or tokenize(model, text)
+        read_lexicon(model), tokenize=lambda text: calls.append(text) or model.tokenize(text)
     )
     tokenizer = SegmentTokenizer(counting)
     controls = "".join(map(chr, range(32)))
     text = "".join(f"<think>ab{n}{controls[n % 32]}" for n in range(2 * MAX_SEPARATE_TEXTS))
-    assert tokenizer.encode([Segment(text)]) == tokenize(model, text)
+    assert tokenizer.encode([Segment(text)]) == model.tokenize(text)
     assert spelled(tokenizer, tokenizer.encode([Segment(text, True)])) == " " + text
     assert len(calls) < 100
 

@@ -89,7 +89,7 @@ def test_a_lazy_constraint_starts_after_thinking():
 
 def test_a_message_cannot_open_thinking():
     chat = chat_in(template="{{ messages[0].content }}{# <think> #}")
-    assert not chat.prepare(Conversation((Message("user", "<think>"),))).thinking.already_open
+    assert not chat.prepare(Conversation((Message("user", "<think>"),))).in_thinking
 
 
 def test_markers_are_plain_text_to_a_model_that_does_not_think():
@@ -107,7 +107,7 @@ def test_effort_reaches_the_template():
         return chat_for(name).prepare(Conversation(QUESTION, reasoning_effort=effort))
 
     assert "Reasoning: high" in prepared("openai-gpt-oss-120b", "high").text
-    assert prepared("deepseek-ai-DeepSeek-V3.1", "low").thinking.already_open
+    assert prepared("deepseek-ai-DeepSeek-V3.1", "low").in_thinking
     assert prepared("Qwen3.5-4B", "none").thinking is None
 
 
@@ -121,5 +121,6 @@ def test_effort_reaches_the_template():
     ],
 )
 def test_the_budget_also_stops_a_model_that_always_thinks(options, budget):
-    turn = chat_for("MiniMax-M2").prepare(Conversation(QUESTION, **options))
-    assert turn.thinking.budget == budget
+    conversation = Conversation(QUESTION, **options)
+    assert chat_for("MiniMax-M2").prepare(conversation).in_thinking
+    assert conversation.thinking_limit == budget

@@ -11,7 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 import grammask
 from gramserve.chat import DIALECTS, ArgumentOptions, Tool
-from gramserve.chat.writing import PastCall, write_calls
+from gramserve.chat.dialects import PastCall, write_calls
 from tests.server.chat.support import (
     BELL,
     TEMPLATES,
@@ -93,7 +93,7 @@ def test_calls_as_the_template_writes_them(name, tool_choice):
     played = Played(chat, tools=(SAVE, SAVE_ALL), tool_choice=tool_choice)
     thinking, lead = played.turn.thinking, ""
     if thinking:
-        lead = "" if thinking.already_open else thinking.opening
+        lead = "" if played.turn.in_thinking else thinking.opening
         lead += "Let me see." + thinking.closing
     if thinking or played.turn.text.endswith("</think>"):
         lead += chat.dialect.reasoning.gap

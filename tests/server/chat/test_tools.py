@@ -4,7 +4,7 @@ import pytest
 
 import grammask
 from gramserve.chat import DIALECTS, ArgumentsDelta, CallStart, ContentDelta, Conversation, Tool
-from gramserve.chat.writing import PastCall, write_calls
+from gramserve.chat.dialects import PastCall, write_calls
 from tests.server.chat.support import BELL, QUESTION, WEATHER, Played, chat_in, parse
 
 TOOLS = (WEATHER, BELL)

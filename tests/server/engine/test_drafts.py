@@ -6,7 +6,7 @@ from collections import Counter
 from grammask import Matcher, Regex, TooComplex, Vocabulary
 from gramserve.backend import Sampling
 from gramserve.engine import drafts
-from gramserve.engine.copies import CopyFinder
+from gramserve.engine.drafts import PromptLookup
 from tests.server.engine.harness import read
 
 NOTE = "Send 4815162342 crates to Zyxwv Qjklm by Friday"
@@ -101,7 +101,7 @@ def test_words_are_not_remembered_across_requests(start):
 
 def test_a_copy_survives_quotes_capitals_and_another_tokenization():
     pieces = [b" in", b" lisbon", b" now", b' "', b"Lis", b"bon"]
-    finder = CopyFinder(Vocabulary(pieces, eos_ids=[], encode=lambda data: [pieces.index(data)]))
+    finder = PromptLookup(Vocabulary(pieces, eos_ids=[], encode=lambda data: [pieces.index(data)]))
     finder.extend([0, 1, 2, 3, 4])
     assert finder.find() == (5, len(" lis"))
     finder.extend([5])

@@ -6,7 +6,8 @@ import pytest
 
 from grammask import Regex, TooComplex
 from gramserve.backend import BackendError, Sampling
-from gramserve.engine import Refused, scheduler, stream
+from gramserve.engine import events, scheduler
+from gramserve.errors import JobError
 from tests.server.engine.harness import Rig, read, wait_until
 
 
@@ -33,13 +34,13 @@ def endless(prompt, reply):
     ],
 )
 def test_a_bad_request_is_refused_by_field(start, fields, param):
-    with pytest.raises(Refused) as refusal:
+    with pytest.raises(JobError) as refusal:
         start().submit(**fields)
-    assert (refusal.value.code, refusal.value.param) == ("invalid_value", param)
+    assert (refusal.value.code, refusal.value.part) == ("invalid_value", param)
 
 
 def test_a_prompt_over_the_context_is_refused_with_both_sizes(start):
-    with pytest.raises(Refused, match=r"prompt is too long.* 70 .*maximum context length is 64"):
+    with pytest.raises(JobError, match=r"prompt is too long.* 70 .*maximum context length is 64"):
         start(size=64).submit(prompt="q" * 70)
 
 
@@ -93,7 +94,7 @@ def test_a_failed_batch_fails_only_the_request_that_causes_it(start):
 def test_the_queue_is_bounded_and_cancelling_frees_it(start):
     rig = start(endless, parallel=1, max_queue=2, step_seconds=0.005)
     streams = [rig.submit() for _ in range(3)]
-    with pytest.raises(Refused) as refusal:
+    with pytest.raises(JobError) as refusal:
         rig.submit()
     assert refusal.value.code == "queue_full"
     streams[2].cancel()
@@ -105,7 +106,7 @@ def test_the_queue_is_bounded_and_cancelling_frees_it(start):
 
 
 def test_a_reader_that_stalls_gives_up_its_slot_and_loses_nothing(start, monkeypatch):
-    monkeypatch.setattr(stream, "MAX_BACKLOG", 4)
+    monkeypatch.setattr(events, "MAX_BACKLOG", 4)
     rig = start(endless, parallel=1)
     stalled = rig.submit(max_tokens=200)
     assert rig.run(prompt="other", max_tokens=2).text == "xx"
@@ -116,7 +117,7 @@ def test_a_reader_that_stalls_gives_up_its_slot_and_loses_nothing(start, monkeyp
 
 
 def test_a_reader_that_never_returns_is_dropped(start, monkeypatch):
-    monkeypatch.setattr(stream, "MAX_BACKLOG", 4)
+    monkeypatch.setattr(events, "MAX_BACKLOG", 4)
     monkeypatch.setattr(scheduler, "MAX_UNREAD_SECONDS", 0.05)
     abandoned = start(endless).submit()
     wait_until(lambda: abandoned.ended)
@@ -128,7 +129,7 @@ def test_draining_finishes_what_it_can_by_the_deadline(start):
     short, long = rig.submit(max_tokens=3), rig.submit()
     rig.engine.drain(0.5)
     assert rig.engine.health() == "draining"
-    with pytest.raises(Refused, match="shutting down"):
+    with pytest.raises(JobError, match="shutting down"):
         rig.submit()
     assert read(short)[0].outcome == ("xxx", "length")
     assert read(long)[0].failure.code == "unavailable"
@@ -144,7 +145,7 @@ def test_the_death_of_the_thread_is_visible():
     rig.model.resume()
     assert [read(stream)[0].failure.code for stream in streams] == ["internal_error"] * 2
     assert rig.engine.health() == "dead"
-    with pytest.raises(Refused):
+    with pytest.raises(JobError):
         rig.submit()
     rig.engine.close()
     assert rig.engine.health() == "dead"

@@ -8,7 +8,7 @@ import pytest
 
 from grammask import Choice, JsonSchema, Lazy, Regex, Word
 from gramserve.backend import Sampling
-from gramserve.engine import Refused
+from gramserve.errors import JobError
 from tests.server.engine.harness import read
 from tests.server.scripted import END
 
@@ -125,10 +125,10 @@ def test_closing_gives_a_valid_reply_at_every_limit(start, logprobs):
     rig = start(ADA)
     schema = JsonSchema(PERSON, whitespace="single_line")
     full = rig.run(schema).usage.completion_tokens
-    with pytest.raises(Refused, match=r"needs \d+ tokens") as refusal:
+    with pytest.raises(JobError, match=r"needs \d+ tokens") as refusal:
         rig.run(schema, on_limit="close", max_tokens=3)
     needed = int(refusal.value.message.split()[5])
-    with pytest.raises(Refused):
+    with pytest.raises(JobError):
         rig.run(schema, on_limit="close", max_tokens=needed - 1)
     for limit in range(needed, full + 3):
         result = rig.run(schema, on_limit="close", max_tokens=limit, logprobs=logprobs)

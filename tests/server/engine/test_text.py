@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from grammask import FreeText, JsonSchema, Regex
 from gramserve.engine import Thinking
-from gramserve.engine.text import ReplyText
-from gramserve.engine.thinking import ThinkingTracker
+from gramserve.engine.text import ReplyText, ThinkingTracker
 
 THINK = Thinking("<think>", "</think>")
 texts = st.text("ab é🙂", max_size=12)

@@ -8,8 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 from tqdm import tqdm
 
-from gramserve.models.convert.config import read_config
-from gramserve.models.convert.json_file import read_json
+from gramserve.models.convert.config import read_config, read_json
 from gramserve.models.convert.tensors import Weights
 from gramserve.models.convert.tokenizer import Tokenizer
 

@@ -1,17 +1,19 @@
-"""config.json: the network's shape and its rotary embedding."""
+"""A checkpoint's JSON files as typed records. config.json has the network's shape."""
 
+import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AliasChoices, BaseModel, Field, PositiveFloat
+from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, ValidationError
 
-from gramserve.models.convert.json_file import read_json
 from gramserve.models.errors import ModelError
 
 Size = Annotated[int, Field(gt=0, lt=2**32)]
+
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class _Kind(BaseModel):
@@ -112,3 +114,20 @@ def read_config(folder: Path) -> Config:
     if config.num_attention_heads % config.kv_heads:
         raise ModelError(f"in {path}, num_key_value_heads does not divide num_attention_heads")
     return config
+
+
+def read_json(path: Path, record: type[Record]) -> Record:
+    if not path.exists():
+        raise ModelError(f"{path.parent} has no {path.name}")
+    try:
+        return record.model_validate(json.loads(path.read_bytes()))
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or "the top level"
+        raise ModelError(f"{path} is not supported: {field}: {first['msg']}") from error
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_optional_json(path: Path, record: type[Record]) -> Record:
+    return read_json(path, record) if path.exists() else record()

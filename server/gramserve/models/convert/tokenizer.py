@@ -8,8 +8,7 @@ from gguf import TokenType
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from gramserve.models.convert import splitting
-from gramserve.models.convert.config import Config
-from gramserve.models.convert.json_file import read_json, read_optional_json
+from gramserve.models.convert.config import Config, read_json, read_optional_json
 from gramserve.models.errors import ModelError
 
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))

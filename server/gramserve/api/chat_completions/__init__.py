@@ -1,1 +1,0 @@
-"""/v1/chat/completions: its request as a job, and pieces as its reply."""

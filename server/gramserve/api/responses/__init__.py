@@ -1,1 +1,0 @@
-"""/v1/responses, stateless: its request as a job, and pieces as its events."""

@@ -1,0 +1,172 @@
+"""What the rest of the server may ask of a model.
+
+A `Tokenizer` is read-only and safe on any thread. A `Context` and its samplers belong to the
+engine thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import grammask
+
+Bitmask = NDArray[np.int32]
+Logits = NDArray[np.float32]
+
+
+class BackendError(Exception):
+    """The model could not do what was asked. The message is one line, fit for a user."""
+
+
+class NoTokenAllowed(BackendError):
+    """The mask and the logit bias together leave nothing to sample."""
+
+
+class Segment(NamedTuple):
+    """A stretch of a prompt. In a `literal` one, the text of a special token stays text."""
+
+    text: str
+    literal: bool = False
+
+
+class Tokenizer(Protocol):
+    """A model's vocabulary and the facts that prompts are built from."""
+
+    @property
+    def size(self) -> int:
+        """Token ids run from 0 to just below this."""
+
+    @property
+    def longest_piece(self) -> int:
+        """The most bytes in a token."""
+
+    @property
+    def chat_template(self) -> str | None: ...
+
+    @property
+    def bos_text(self) -> str: ...
+
+    @property
+    def eos_text(self) -> str: ...
+
+    @property
+    def special_tokens(self) -> Mapping[str, int]:
+        """Every control and user-defined token, by its text."""
+
+    def encode(self, segments: Sequence[Segment], *, add_bos: bool = False) -> list[int]:
+        """Tokenize the joined segments, of any length.
+
+        With `add_bos`, a model that wants a BOS token gets exactly one. Raises `UnicodeError`
+        for a lone surrogate.
+        """
+
+    def piece(self, token: int) -> bytes:
+        """A token's bytes, special tokens spelled out. Raises `ValueError` when out of range."""
+
+    def vocabulary(self, markers: frozenset[str] = frozenset()) -> grammask.Vocabulary:
+        """The vocabulary for masks and replies, built once for each set of markers.
+
+        A control token has no text in it, unless it occurs in one of `markers`.
+        """
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a token is drawn. The defaults leave the model's distribution as it is."""
+
+    temperature: float = 1.0  # 0 is greedy
+    top_p: float = 1.0
+    top_k: int = 0  # 0 or less is off
+    min_p: float = 0.0
+    frequency_penalty: float = 0.0  # the three penalties count the reply's tokens only
+    presence_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)  # -inf bans a token
+    seed: int | None = None  # any integer; None draws a fresh one
+
+
+class Sampler(Protocol):
+    """Draws the tokens of one reply."""
+
+    def sample(self, row: int, mask: Bitmask | None) -> int:
+        """Draw from a row of the last batch, among the tokens that `mask` allows.
+
+        Raises `NoTokenAllowed` when the logit bias bans them all.
+        """
+
+    def accept(self, token: int) -> None:
+        """Count a token that was not sampled toward the penalties."""
+
+    def close(self) -> None: ...
+
+
+class Span(NamedTuple):
+    """Tokens to append to a slot. The last `outputs` of them get logits."""
+
+    slot: int
+    position: int
+    tokens: Sequence[int]
+    outputs: int
+
+
+class Context(Protocol):
+    """A pool of KV cells, shared by numbered slots that each hold one run of tokens."""
+
+    @property
+    def size(self) -> int:
+        """The longest prompt plus reply."""
+
+    @property
+    def cells(self) -> int:
+        """Tokens that the pool holds, at least `size`. Shared ones count once."""
+
+    @property
+    def parallel(self) -> int:
+        """How many replies may be generated at once."""
+
+    @property
+    def slots(self) -> int:
+        """At least `parallel`; the rest hold cached prefixes."""
+
+    @property
+    def max_batch(self) -> int:
+        """The most tokens in one `decode`."""
+
+    @property
+    def rewinds(self) -> bool:
+        """Whether a slot can drop its latest tokens. A recurrent state cannot."""
+
+    def decode(self, spans: Sequence[Span]) -> bool:
+        """Evaluate a batch, whose rows are the spans' tokens in order.
+
+        Returns False, with nothing changed, when the pool has no room. After a `BackendError`,
+        the spans' slots must be emptied.
+        """
+
+    def logits(self, row: int) -> Logits:
+        """The model's own logits for a row of the last batch, valid until the next one."""
+
+    def reusable(self, slot: int, length: int) -> bool:
+        """Whether evaluation can go on from the slot's first `length` tokens."""
+
+    def truncate(self, slot: int, length: int) -> None:
+        """Keep the slot's first `length` tokens: none, or a reusable number."""
+
+    def share(self, source: int, target: int, length: int) -> None:
+        """Give an empty slot a reusable prefix of another, at no cost in cells."""
+
+    def sampler(self, sampling: Sampling, seed: int) -> Sampler: ...
+
+    def close(self) -> None: ...
+
+
+class Backend(NamedTuple):
+    tokenizer: Tokenizer
+    context: Context
+    close: Callable[[], None]  # frees the context and the weights; the tokenizer then raises

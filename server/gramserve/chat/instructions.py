@@ -1,0 +1,41 @@
+"""The instructions that we add to a prompt, where its template has none for tools or schemas.
+
+A small model is sensitive to each of them: measure a change with `make bench-tools`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gramserve.chat.dialects import Calls, PastCall, to_json, write_calls
+
+# Follows the tool list: without one plain reply there, SmolLM2 calls a tool even for a greeting.
+# It also fills a turn that a template insists on.
+ACKNOWLEDGEMENT = "Ready."
+
+_EXAMPLE = PastCall("abc123xyz", "tool_name", {"parameter": "value"})
+
+
+def tool_list(functions: Sequence[Any], form: Calls) -> str:
+    return (
+        "You are a helpful assistant with these tools:\n"
+        f"<tools>{to_json(functions)}</tools>\n\n"
+        "When a request needs a tool, reply with only the call, in this format:\n"
+        f"{write_calls(form, [_EXAMPLE])}\n"
+        "When it needs no tool, answer it directly in plain words."
+    )
+
+
+def tool_schema(name: str, parameters: Any) -> str:
+    return f"The arguments of {name} follow this schema:\n{to_json(parameters)}"
+
+
+def tool_results(results: Sequence[tuple[str, str]]) -> str:
+    """`results` holds each tool's name and what it returned."""
+    lines = "".join(f"The tool {name} returned: {text}\n" for name, text in results)
+    return f"{lines}\nTell me the result in plain words, unless my request needs another tool."
+
+
+def response_schema(schema: Any) -> str:
+    return f"Answer with JSON that follows this schema:\n{to_json(schema)}"

@@ -1,0 +1,31 @@
+"""Every limit on what callers may ask for, in one place. Each is above what real agents send."""
+
+# One request.
+BODY_BYTES = 8 * 2**20
+JSON_DEPTH = 200
+JSON_VALUES = 150_000  # a megabyte of schema has about 50,000
+NUMBER_CHARACTERS = 400  # enough to write any double in full
+MESSAGES = 10_000
+MESSAGE_PARTS = 10_000  # content parts and tool calls, in all messages together
+TOOLS = 1024
+CHOICES = 64  # n, times the number of prompts
+STOP_STRINGS = 64
+STOP_CHARACTERS = 1024
+TRIGGERS = 256
+TOP_LOGPROBS = 20
+
+# All open requests together. Past a limit on bytes, only large ones are refused.
+PREPARING = 256  # requests whose prompt or constraint is not ready for the engine yet
+OPEN_BODY_BYTES = 256 * 2**20
+LARGE_BODY_BYTES = 256 * 2**10
+OPEN_GRAMMAR_BYTES = 512 * 2**20
+LARGE_GRAMMAR_BYTES = 2**20
+
+# Compiled constraints that are kept for later requests.
+CACHED_GRAMMARS = 32
+CACHED_GRAMMAR_BYTES = 96 * 2**20
+
+# Slow clients.
+BODY_SECONDS = 60
+STALLED_SECONDS = 60  # for a stream's client to take any bytes
+KEEP_ALIVE_SECONDS = 75  # above what clients and proxies keep, so that they close first

@@ -1,0 +1,194 @@
+"""GGUF files: which one a name asks for, and whether it is whole before llama.cpp loads it.
+
+`gguf.GGUFReader` would build arrays for every token, which takes seconds. The check only skips
+over the header, to learn where the last tensor ends.
+"""
+
+import math
+import mmap
+import re
+import struct
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType
+
+from gramserve.models.errors import ModelError, refuse_lfs_pointer
+
+_SPLIT = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
+# Published beside models: vision projectors, importance matrices and draft heads.
+_COMPANION = re.compile(r"mmproj|^(imatrix|mtp-|dflash-|dspark-|eagle3-)|imatrix\.gguf$")
+_DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
+
+_VERSIONS = (2, 3)
+_MAX_DIMENSIONS = 4
+_BLOCKS = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
+_SCALARS: dict[int, str] = {
+    GGUFValueType.UINT8: "<B",
+    GGUFValueType.INT8: "<b",
+    GGUFValueType.UINT16: "<H",
+    GGUFValueType.INT16: "<h",
+    GGUFValueType.UINT32: "<I",
+    GGUFValueType.INT32: "<i",
+    GGUFValueType.UINT64: "<Q",
+    GGUFValueType.INT64: "<q",
+    GGUFValueType.FLOAT32: "<f",
+    GGUFValueType.FLOAT64: "<d",
+    GGUFValueType.BOOL: "<?",
+}
+
+
+def all_parts(name: str) -> list[str]:
+    """The names of every file of the model that this file belongs to, in order."""
+    split = _SPLIT.fullmatch(name)
+    if not split or not int(split["count"]):
+        return [name]
+    stem, count = split["stem"], int(split["count"])
+    return [f"{stem}-{part:05}-of-{count:05}.gguf" for part in range(1, count + 1)]
+
+
+def choose_gguf(names: Iterable[str], quant: str | None, source: str) -> str | None:
+    """Pick one model's first file, or None if there is no GGUF model among the names."""
+    models = sorted({all_parts(name)[0] for name in names if _is_model(name)})
+    if not models:
+        return None
+    if quant is None and len(models) == 1:
+        return models[0]
+    for wanted in (quant,) if quant else _DEFAULT_QUANTS:
+        if matches := _with_quant(models, wanted):
+            break
+    if len(matches) == 1:
+        return matches[0]
+    choices = ", ".join(PurePosixPath(name).name for name in matches or models)
+    if quant and not matches:
+        raise ModelError(f"{source} has no {quant} file; it has {choices}")
+    raise ModelError(f"{source} holds several models; name one of {choices}")
+
+
+def _is_model(name: str) -> bool:
+    file = PurePosixPath(name).name.lower()
+    return file.endswith(".gguf") and not file.startswith(".") and not _COMPANION.search(file)
+
+
+def _with_quant(models: list[str], quant: str) -> list[str]:
+    """The models with `quant` as their name or a whole word: Q6_K is not Q6_K_L, nor F16 BF16."""
+    if named := [name for name in models if PurePosixPath(name).name.lower() == quant.lower()]:
+        return named
+    word = re.compile(rf"(?<![a-z0-9]){re.escape(quant)}(?!\w)", re.IGNORECASE)
+    matches = [name for name in models if word.search(name)]
+    # A model that is offered both whole and split is one choice.
+    return [
+        name
+        for name in matches
+        if not ((split := _SPLIT.fullmatch(name)) and f"{split['stem']}.gguf" in matches)
+    ]
+
+
+def check_gguf(path: Path) -> Path:
+    """Check every part of the model that this file belongs to, and return the first."""
+    parts = [path.with_name(name) for name in all_parts(path.name)]
+    for part in parts:
+        if not part.exists():
+            raise ModelError(f"{part} is missing: the model is split into {len(parts)} files")
+    headers = [_read_header(part) for part in parts]
+    split_count = headers[0].integers.get(b"split.count", 1)
+    if split_count > len(parts):
+        raise ModelError(
+            f"{path} is one of {split_count} parts, "
+            f"which need names like NAME-00001-of-{split_count:05}.gguf"
+        )
+    if not any(header.tensor_count for header in headers):
+        raise ModelError(f"{path} holds no weights")
+    return parts[0]
+
+
+def _read_header(path: Path) -> "_Header":
+    if not path.is_file():
+        raise ModelError(f"{path} is not a regular file")
+    refuse_lfs_pointer(path)
+    with path.open("rb") as file:
+        start = file.read(4)
+        if start != b"GGUF":
+            raise ModelError(f"{path} is not a GGUF file" if start else f"{path} is empty")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            try:
+                header = _Header(data)
+            except ValueError as error:
+                raise ModelError(f"{path} {error}") from None
+            if len(data) < header.file_size:
+                raise ModelError(
+                    f"{path} is truncated: it has {len(data):,} of {header.file_size:,} bytes"
+                )
+    return header
+
+
+class _Header:
+    """One pass over a header. A ValueError's text completes a sentence about the file."""
+
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data = data
+        self._position = len(b"GGUF")
+        version = self._number("<I")
+        if version not in _VERSIONS:
+            raise ValueError(f"has GGUF version {version}; only 2 and 3 are supported")
+        self.tensor_count = self._count()
+        self.integers: dict[bytes, int] = {}
+        for _ in range(self._count()):
+            self._read_setting()
+        weights_size = max((self._tensor_end() for _ in range(self.tensor_count)), default=0)
+        alignment = self.integers.get(b"general.alignment", GGUF_DEFAULT_ALIGNMENT)
+        if alignment <= 0:
+            raise ValueError(f"is corrupt: its alignment is {alignment}")
+        padding = -self._position % alignment if weights_size else 0
+        self.file_size = self._position + padding + weights_size
+
+    def _read_setting(self) -> None:
+        key = self._name()
+        if not key:
+            raise ValueError("is corrupt: its header has a setting with no name")
+        kind, count = self._number("<I"), 1
+        if kind == GGUFValueType.ARRAY:
+            kind, count = self._number("<I"), self._count()
+        elif kind in _SCALARS and _SCALARS[kind] not in ("<f", "<d"):
+            self.integers[key] = self._number(_SCALARS[kind])
+            return
+        if kind == GGUFValueType.STRING:
+            for _ in range(count):
+                self._skip(self._number("<Q"))
+        elif kind in _SCALARS:
+            self._skip(count * struct.calcsize(_SCALARS[kind]))
+        else:
+            raise ValueError(f"is corrupt: its header has a value of unknown type {kind}")
+
+    def _tensor_end(self) -> int:
+        name, dimensions = self._name(), self._number("<I")
+        if not name or dimensions > _MAX_DIMENSIONS:
+            raise ValueError("is corrupt: its list of tensors is damaged")
+        elements = math.prod(self._number("<Q") for _ in range(dimensions))
+        # llama.cpp may know types that the gguf package does not yet, so those pass.
+        block_elements, block_bytes = _BLOCKS.get(self._number("<I"), (1, 0))
+        return self._number("<Q") + elements // block_elements * block_bytes
+
+    def _name(self) -> bytes:
+        start = self._skip(self._count())
+        return self._data[start : self._position]
+
+    def _count(self) -> int:
+        """A number of things that follow, each of at least one byte."""
+        count = self._number("<Q")
+        self._require(count)
+        return count
+
+    def _number(self, layout: str) -> int:
+        start = self._skip(struct.calcsize(layout))
+        return int(struct.unpack_from(layout, self._data, start)[0])
+
+    def _skip(self, size: int) -> int:
+        """Returns where the skipped bytes start."""
+        self._require(size)
+        self._position += size
+        return self._position - size
+
+    def _require(self, size: int) -> None:
+        if self._position + size > len(self._data):
+            raise ValueError("is truncated or corrupt: its header runs past the end of the file")

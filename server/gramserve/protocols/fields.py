@@ -1,0 +1,193 @@
+"""The request fields that every generating protocol shares, and the job that they make."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from gramserve import limits
+from gramserve.errors import JobError
+from gramserve.protocols.body import Open, allow_nulls
+from gramserve.protocols.constraints import ConstraintFields
+from gramserve.protocols.errors import RequestError, invalid, unsupported
+from gramserve.runtime import Conversation, Job, Prompts, Sampling
+
+_BAN = -100  # OpenAI's lowest logit bias
+
+# Other servers' fields that differ from ours in name alone.
+_RENAMED = {
+    "n_predict": "max_tokens",
+    "repeat_penalty": "repetition_penalty",
+    "thinking_budget_tokens": "reasoning_budget_tokens",
+    "thinking_token_budget": "reasoning_budget_tokens",
+}
+
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+StopString = Annotated[str, StringConstraints(max_length=limits.STOP_CHARACTERS)]
+StopStrings = Annotated[list[StopString], Field(max_length=limits.STOP_STRINGS)]
+TokenIdText = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,9}$")]
+LogitBias = Annotated[
+    dict[TokenIdText, Annotated[float, Field(ge=_BAN, le=-_BAN)]],
+    Field(fail_fast=True, json_schema_extra={"additionalProperties": False}),
+]
+TopLogprobs = Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)]
+ChoiceCount = Annotated[int, Field(ge=1, le=limits.CHOICES)]
+
+
+def _not_zero(limit: int) -> int:
+    if not limit:
+        raise ValueError("it must be at least 1, or -1 for no limit")
+    return limit
+
+
+TokenLimit = Annotated[
+    int, Field(ge=-1, lt=2**63, json_schema_extra={"not": {"const": 0}}), AfterValidator(_not_zero)
+]
+
+
+class StreamOptions(Open):
+    include_usage: bool = False
+
+
+def _document(schema: dict[str, Any], model: type["GenerationFields"]) -> None:
+    """Add to the OpenAPI document the fields that `_normalize` takes away."""
+    properties = schema["properties"]
+    properties |= {name: {"description": "Has no effect."} for name in model.hints}
+    properties |= {name: {"enum": [*values, None]} for name, values in model.lacking.items()}
+    properties |= {
+        theirs: dict(properties[ours]) for theirs, ours in _RENAMED.items() if ours in properties
+    }
+    allow_nulls(schema)
+
+
+class GenerationFields(ConstraintFields):
+    model_config = ConfigDict(json_schema_extra=_document)
+
+    # Fields that cannot change what a reply may be. They are accepted, and have no effect.
+    hints: ClassVar[tuple[str, ...]] = (
+        "cache_prompt",
+        "guided_decoding_backend",
+        "id_slot",
+        "metadata",
+        "prediction",
+        "prompt_cache_key",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "safety_identifier",
+        "service_tier",
+        "timings_per_token",
+        "user",
+        "verbosity",
+    )
+    # Features that we lack, each with the values at which it asks for nothing.
+    lacking: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "add_generation_prompt": (True,),
+        "chat_template": (),
+        "continue_final_message": (False,),
+        "dry_multiplier": (0,),
+        "guided_whitespace_pattern": (),
+        "ignore_eos": (False,),
+        "include_stop_str_in_output": (False,),
+        "min_tokens": (0,),
+        "mirostat": (0,),
+        "reasoning_format": ("auto", "deepseek"),
+        "skip_special_tokens": (True,),
+        "stop_token_ids": ([],),
+        "store": (False,),
+        "typical_p": (1,),
+        "xtc_probability": (0,),
+    }
+
+    model: str = Field("", description="Any name reaches the loaded model.")
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+
+    temperature: float = Field(1.0, ge=0, le=100)
+    top_p: Probability = 1.0
+    top_k: int = Field(0, ge=-1, lt=2**31)
+    min_p: Probability = 0.0
+    frequency_penalty: Penalty = 0.0
+    presence_penalty: Penalty = 0.0
+    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
+    logit_bias: LogitBias = Field({})
+    seed: int | None = None
+    stop: StopString | StopStrings = Field([])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normalize(cls, data: Any) -> Any:
+        """Leave only the fields that ask for something, under our names."""
+        kept: dict[str, Any] = {}
+        renamed = {theirs: ours for theirs, ours in _RENAMED.items() if ours in cls.model_fields}
+        hints, lacking = set(cls.hints), cls.lacking
+        for name, value in data.items():
+            if value is None or name in hints or value in lacking.get(name, ()):
+                continue
+            if name in lacking:
+                raise unsupported(name, "this server cannot do what the field asks for")
+            ours = renamed.get(name, name)
+            if kept.setdefault(ours, value) != value:
+                raise invalid(name, f"{ours} is given twice, under two names")
+        return kept
+
+    def job(self) -> Job:
+        """Raises `RequestError` for fields that do not go together."""
+        raise NotImplementedError
+
+    def param(self, part: str, index: int | None) -> str:
+        """The field that a part of the job came from, as this request spelt it."""
+        if part == "constraint":
+            return self.constraint_param()
+        return self.trigger_param(index) if part == "triggers" else part
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """A `JobError` inside leaves as a `RequestError` that names this request's field."""
+        try:
+            yield
+        except JobError as error:
+            if error.part is None:
+                raise RequestError(error.message, code=error.code) from None
+            param = self.param(error.part, error.index)
+            raise invalid(param, error.message, error.code, error.location) from None
+
+    def sampling(self) -> Sampling:
+        return Sampling(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            min_p=self.min_p,
+            frequency_penalty=self.frequency_penalty,
+            presence_penalty=self.presence_penalty,
+            repetition_penalty=self.repetition_penalty,
+            logit_bias={
+                int(token): -math.inf if bias == _BAN else bias
+                for token, bias in self.logit_bias.items()
+            },
+            seed=None if self.seed == -1 else self.seed,  # -1 is llama-server's "draw one"
+        )
+
+    def _job(
+        self,
+        source: Conversation | Prompts,
+        max_tokens: int,
+        *,
+        n: int = 1,
+        logprobs: int | None = None,
+        trace: bool = False,
+    ) -> Job:
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop
+        return Job(
+            source,
+            self.sampling(),
+            n=n,
+            max_tokens=None if max_tokens == -1 else max_tokens,
+            stop=tuple(filter(None, stops)),
+            on_limit=self.on_limit,
+            logprobs=logprobs,
+            trace=trace,
+            preserved_tokens=tuple(self.preserved_tokens),
+        )

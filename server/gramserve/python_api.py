@@ -1,0 +1,351 @@
+"""The door for Python programs: `gramserve.load`, with no socket.
+
+A call's fields are read as a chat request's, so they mean what they mean over HTTP. The runtime
+gets an event loop of its own on another thread, which is why a notebook's loop is no obstacle.
+"""
+
+import atexit
+import json
+import secrets
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike, fspath
+from queue import SimpleQueue
+from typing import Any, Literal, Self, TypeGuard, TypeVar, overload
+
+import anyio
+from anyio.from_thread import start_blocking_portal
+from pydantic import BaseModel, ValidationError
+
+import grammask
+from gramserve import runtime
+from gramserve.errors import LoadError
+from gramserve.protocols import replies
+from gramserve.protocols.body import parse_body
+from gramserve.protocols.chat import ChatRequest, ChatWriter
+from gramserve.protocols.chat.reply import ChatChoice, ChunkChoice
+from gramserve.protocols.errors import RequestError, invalid
+from gramserve.settings import ModelSettings
+
+__all__ = ["Choice", "Event", "LoadError", "Model", "Reply", "RequestError", "ToolCall", "load"]
+
+Messages = str | Sequence[Mapping[str, Any] | BaseModel]
+
+_SCHEMA_KEYS = (
+    "json_schema",
+    "response_format",
+    "schema",
+    "guided_json",
+    "structured_outputs",
+    "json",
+)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """In an `Event` it is part of a call, and only the first part has the `id` and `name`."""
+
+    index: int
+    id: str
+    name: str
+    arguments: str  # JSON text
+
+
+@dataclass(frozen=True)
+class Choice:
+    text: str
+    reasoning: str
+    tool_calls: tuple[ToolCall, ...]
+    finish_reason: runtime.FinishReason
+    logprobs: list[replies.Logprob] | None = field(repr=False)
+    trace: list[replies.TracedToken] | None = field(repr=False)
+    message: dict[str, Any] = field(repr=False)  # to append to the messages of the next turn
+    _parse: Callable[[str], Any] | None = field(repr=False, compare=False)
+
+    @cached_property
+    def parsed(self) -> Any:
+        """The JSON's value, or an instance if the schema was a Pydantic class.
+
+        None if there was no schema, or the reply is a tool call or was cut short.
+        """
+        return self._parse(self.text) if self._parse else None
+
+
+@dataclass(frozen=True)
+class Reply(Choice):
+    """Its own fields are those of the first of its `n` choices."""
+
+    choices: tuple[Choice, ...] = field(repr=False)
+    usage: replies.Usage = field(repr=False)
+    timings: replies.Timings = field(repr=False)
+    warnings: list[replies.Relaxation]
+
+
+@dataclass(frozen=True)
+class Event:
+    """More of one choice. The stream's last event also has the whole `reply`."""
+
+    choice: int
+    text: str
+    reasoning: str
+    tool_calls: tuple[ToolCall, ...]
+    finish_reason: runtime.FinishReason | None
+    reply: Reply | None = None
+
+
+def load(
+    model: str | PathLike[str] | None = None,
+    *,
+    threads: int | None = None,
+    context: int | None = None,
+    parallel: int | None = None,
+    gpu_layers: int | None = None,
+    chat_template: str | PathLike[str] | None = None,
+    tool_dialect: str | None = None,
+    max_queue: int | None = None,
+) -> "Model":
+    """Load a model. The arguments are the flags of `gramserve serve`. Raises `LoadError`."""
+    given = {
+        name: fspath(value) if isinstance(value, PathLike) else value
+        for name, value in locals().items()
+        if value is not None
+    }
+    try:
+        settings = ModelSettings(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise LoadError(f"{problem['loc'][0]}: {problem['msg']}") from None
+    return Model(runtime.Runtime.load(settings))
+
+
+class Model:
+    """A loaded model, from `load`. Calls from several threads are batched together.
+
+    Its methods raise `RequestError`. Leaving its `with` block frees the weights.
+    """
+
+    def __init__(self, loaded: runtime.Runtime) -> None:
+        self.name = loaded.name
+        self._runtime = loaded
+        resources = ExitStack()
+        self._portal = resources.enter_context(start_blocking_portal())
+        resources.callback(loaded.close)  # first, so that open calls end with an error
+        self._resources = resources
+        atexit.register(resources.close)
+        resources.callback(atexit.unregister, resources.close)
+        # A model that is dropped is closed too. The collector may run on a thread that closing
+        # waits for, so it takes a new one.
+        closer = threading.Thread(target=resources.close, name="close")
+        self._finalizer = weakref.finalize(self, closer.start)
+        self._finalizer.atexit = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._finalizer.detach():
+            self._resources.close()
+
+    def chat(self, messages: Messages, **fields: Any) -> Reply:
+        """`messages` may be a user's text. The other fields are those of a chat completion."""
+        call = _Call({"messages": messages, **fields})
+        return self._wait(lambda: call.answer(self._runtime))
+
+    def stream(self, messages: Messages, **fields: Any) -> Generator[Event, None, None]:
+        """Like `chat`, as the reply is written. Closing the generator stops the reply."""
+        return self._stream(_Call({"messages": messages, **fields}))
+
+    @overload
+    def batch(
+        self, requests: Iterable[Mapping[str, Any]], *, return_errors: Literal[False] = False
+    ) -> list[Reply]: ...
+
+    @overload
+    def batch(
+        self, requests: Iterable[Mapping[str, Any]], *, return_errors: bool
+    ) -> list[Reply | RequestError]: ...
+
+    def batch(
+        self, requests: Iterable[Mapping[str, Any]], *, return_errors: bool = False
+    ) -> list[Any]:
+        """The replies to any number of requests, in order. Each holds `chat`'s arguments.
+
+        The first error ends the batch, unless `return_errors` puts it in its reply's place.
+        """
+        requests = list(requests)
+        results: list[Reply | RequestError | None] = [None] * len(requests)
+        unstarted = enumerate(requests)
+
+        async def work(batch: anyio.CancelScope) -> None:
+            for index, request in unstarted:
+                try:
+                    results[index] = await _Call(request).answer(self._runtime)
+                except RequestError as error:
+                    error.add_note(f"In request {index} of the batch.")
+                    results[index] = error
+                    if not return_errors:
+                        batch.cancel()
+                        return
+
+        async def run_all() -> None:
+            async with anyio.create_task_group() as group:
+                # Twice the engine's slots, so that it never waits for the next prompt.
+                for _ in range(2 * self._runtime.engine.stats().parallel):
+                    group.start_soon(work, group.cancel_scope)
+
+        self._wait(run_all)
+        for result in results:
+            if isinstance(result, RequestError) and not return_errors:
+                raise result
+        return results
+
+    def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
+        future = self._begin(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C, the model should not write on
+
+    def _begin(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
+        if not self._finalizer.alive:
+            raise RequestError("The model has been closed.", code="unavailable")
+        return self._portal.start_task_soon(work)
+
+    def _stream(self, call: "_Call") -> Generator[Event, None, None]:
+        # Unbounded, so that a reader who pauses keeps the reply. The context limits its length.
+        queue = SimpleQueue[Event | None]()
+        future = self._begin(lambda: call.stream(self._runtime, queue.put))
+        future.add_done_callback(lambda _: queue.put(None))
+        try:
+            yield from iter(queue.get, None)
+            future.result()
+        finally:
+            future.cancel()
+
+
+class _Call:
+    """One request, from Python's values to a `Reply`."""
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        self._request = parse_body(_as_body(fields), ChatRequest)
+        if self._request.stream:
+            raise invalid("stream", "call the model's `stream` method instead")
+        self._job = self._request.job()
+        self._schema_class = _schema_class(fields)
+        self._id = secrets.token_hex(12)
+
+    async def answer(self, model: runtime.Runtime) -> Reply:
+        events: list[runtime.Event] = []
+        await self._run(model, events.append)
+        return self._reply(events)
+
+    async def stream(self, model: runtime.Runtime, emit: Callable[[Event], None]) -> None:
+        events: list[runtime.Event] = []
+        writer = ChatWriter(self._request, self._id)
+
+        def on_event(event: runtime.Event) -> None:
+            events.append(event)
+            for chunk in writer.stream(event):
+                if chunk["choices"] and not isinstance(event, runtime.Start):
+                    reply = self._reply(events) if isinstance(event, runtime.Totals) else None
+                    emit(_event(chunk["choices"][0], reply))
+
+        await self._run(model, on_event)
+
+    async def _run(self, model: runtime.Runtime, on_event: Callable[[runtime.Event], None]) -> None:
+        with self._request.naming_errors(), await model.start_in_turn(self._job) as generation:
+            async for event in generation.events():
+                on_event(event)
+
+    def _reply(self, events: Sequence[runtime.Event]) -> Reply:
+        whole = ChatWriter(self._request, self._id).whole(events)
+        choices = tuple(map(self._choice, whole["choices"]))
+        return Reply(
+            **vars(choices[0]),
+            choices=choices,
+            usage=whole["usage"],
+            timings=whole["timings"],
+            warnings=whole.get("warnings", []),
+        )
+
+    def _choice(self, choice: ChatChoice) -> Choice:
+        message, reason = choice["message"], choice["finish_reason"]
+        assert reason is not None
+        calls = _tool_calls(message.get("tool_calls", ()))
+        is_whole = not calls and (reason == "stop" or self._job.on_limit == "close")
+        parse = self._schema_class.model_validate_json if self._schema_class else json.loads
+        is_json = isinstance(self._job.source.constraint, grammask.JsonSchema)
+        return Choice(
+            text=message["content"] or "",
+            reasoning=message.get("reasoning_content", ""),
+            tool_calls=calls,
+            finish_reason=reason,
+            logprobs=choice["logprobs"]["content"] if choice["logprobs"] else None,
+            trace=choice.get("trace"),
+            message=dict(message),
+            _parse=parse if is_json and is_whole else None,
+        )
+
+
+def _event(choice: ChunkChoice, reply: Reply | None) -> Event:
+    delta: dict[str, Any] = choice["delta"]
+    return Event(
+        choice=choice["index"],
+        text=delta.get("content", ""),
+        reasoning=delta.get("reasoning_content", ""),
+        tool_calls=_tool_calls(delta.get("tool_calls", ())),
+        finish_reason=choice["finish_reason"],
+        reply=reply,
+    )
+
+
+def _tool_calls(calls: Iterable[Mapping[str, Any]]) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(
+            index=call.get("index", index),
+            id=call.get("id", ""),
+            name=call["function"].get("name", ""),
+            arguments=call["function"]["arguments"],
+        )
+        for index, call in enumerate(calls)
+    )
+
+
+def _as_body(fields: Mapping[str, Any]) -> bytes:
+    if isinstance(text := fields.get("messages"), str):
+        fields = {**fields, "messages": [{"role": "user", "content": text}]}
+    try:
+        return json.dumps(fields, default=_as_json).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(f"The request is not JSON: {error}", code="invalid_json") from None
+
+
+def _as_json(value: object) -> object:
+    if _is_pydantic_class(value):
+        return value.model_json_schema()
+    if isinstance(value, BaseModel):  # such as a message from the OpenAI SDK
+        return value.model_dump(mode="json")
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"{value!r:.80} is neither JSON data nor a Pydantic class")
+
+
+def _schema_class(value: object) -> type[BaseModel] | None:
+    """The Pydantic class that is the whole reply's schema, in whichever field or envelope."""
+    if isinstance(value, Mapping):
+        return next(filter(None, (_schema_class(value.get(key)) for key in _SCHEMA_KEYS)), None)
+    return value if _is_pydantic_class(value) else None
+
+
+def _is_pydantic_class(value: object) -> TypeGuard[type[BaseModel]]:
+    return isinstance(value, type) and issubclass(value, BaseModel)

@@ -1,0 +1,64 @@
+"""A loaded model: jobs in, events out. HTTP and the Python API are two doors to it.
+
+    runtime = Runtime.load(settings)
+    with await runtime.start(job) as generation:
+        async for event in generation.events(): ...
+
+Reading order: `job`, `runtime`, `generation`. The layers above take every name from here, and
+none from the layers below.
+"""
+
+from gramserve.backend import Sampling, Segment, Tokenizer
+from gramserve.chat import (
+    ArgumentOptions,
+    ArgumentsDelta,
+    CallStart,
+    ContentDelta,
+    Conversation,
+    Message,
+    ReasoningDelta,
+    Tool,
+    ToolCall,
+)
+from gramserve.engine import Health, Stats, Token, TokenKind
+from gramserve.runtime.generation import Generation
+from gramserve.runtime.job import (
+    Event,
+    FinishReason,
+    Job,
+    Piece,
+    Prompts,
+    Relaxation,
+    Start,
+    Totals,
+)
+from gramserve.runtime.runtime import Runtime
+
+__all__ = [
+    "ArgumentOptions",
+    "ArgumentsDelta",
+    "CallStart",
+    "ContentDelta",
+    "Conversation",
+    "Event",
+    "FinishReason",
+    "Generation",
+    "Health",
+    "Job",
+    "Message",
+    "Piece",
+    "Prompts",
+    "ReasoningDelta",
+    "Relaxation",
+    "Runtime",
+    "Sampling",
+    "Segment",
+    "Start",
+    "Stats",
+    "Token",
+    "TokenKind",
+    "Tokenizer",
+    "Tool",
+    "ToolCall",
+    "Totals",
+]

@@ -1,0 +1,136 @@
+"""A job that the engine is working on: its text, parsed into events."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Self
+
+import grammask
+from gramserve import chat, engine
+from gramserve.backend import Segment, Tokenizer
+from gramserve.errors import JobError
+from gramserve.runtime.job import Event, Job, Piece, Start, Totals
+from gramserve.runtime.workers import in_thread
+
+
+@dataclass
+class Generation:
+    """Leaving its `with` block cancels whatever has not finished."""
+
+    _job: Job
+    _start: Start
+    _streams: Sequence[engine.Stream]  # one for each prompt
+    _turn: chat.Turn | None  # None: the reply is plain text
+    _tokenizer: Tokenizer
+    _compile_seconds: float
+    _cleanup: ExitStack
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    async def events(self) -> AsyncGenerator[Event]:
+        """Read them once. Raises `JobError` if the job fails in mid-reply."""
+        yield self._start
+        readers = [_ChoiceReader(choice, self._turn) for choice in range(self._start.choices)]
+        finishes: dict[int, engine.Finish] = {}
+        async for prompt, event in _merged(self._streams):
+            if isinstance(event, engine.Failure):
+                raise self._error(event)
+            choice = prompt * self._job.n + event.choice
+            if isinstance(event, engine.Finish):
+                finishes[choice] = event
+            piece = await self._read(readers[choice], event)
+            if piece.deltas or piece.tokens or piece.finish_reason:
+                yield piece
+        reasoning = "".join(text for reader in readers for text in reader.reasoning)
+        yield await self._totals([finishes[choice] for choice in sorted(finishes)], reasoning)
+
+    async def _read(self, reader: "_ChoiceReader", event: engine.Delta | engine.Finish) -> Piece:
+        source = self._job.source
+        if not (isinstance(source, chat.Conversation) and source.tools):
+            return reader.read(event)
+        try:  # reading a call may compile its tool's schema
+            return await in_thread(lambda: reader.read(event))
+        except grammask.TooComplex as error:
+            raise JobError("constraint_too_complex", str(error)) from None
+
+    def _error(self, failure: engine.Failure) -> JobError:
+        is_biased = failure.code == "no_token_allowed" and self._job.sampling.logit_bias
+        return JobError(failure.code, failure.message, "logit_bias" if is_biased else None)
+
+    async def _totals(self, finishes: list[engine.Finish], reasoning: str) -> Totals:
+        reasoning_tokens = 0
+        if reasoning:
+            segments = [Segment(reasoning, literal=True)]
+            reasoning_tokens = len(await in_thread(lambda: self._tokenizer.encode(segments)))
+        counts, times = [each.usage for each in finishes], [each.timings for each in finishes]
+        n = self._job.n
+        by_prompt = [counts[start : start + n] for start in range(0, len(counts), n)]
+        completion_tokens = sum(count.completion_tokens for count in counts)
+        return Totals(
+            prompt_tokens=sum(group[0].prompt_tokens for group in by_prompt),
+            cached_tokens=sum(min(count.cached_tokens for count in group) for group in by_prompt),
+            completion_tokens=completion_tokens,
+            forced_tokens=sum(count.forced_tokens for count in counts),
+            drafted_tokens=sum(count.drafted_tokens for count in counts),
+            sampled_tokens=sum(count.sampled_tokens for count in counts),
+            reasoning_tokens=min(reasoning_tokens, completion_tokens),
+            compile_seconds=self._compile_seconds,
+            queue_seconds=tuple(time.queue_seconds for time in times),
+            prompt_seconds=max(time.prompt_seconds for time in times),
+            completion_seconds=max(time.completion_seconds for time in times),
+        )
+
+
+class _ChoiceReader:
+    """Turns one choice's text into content, reasoning and calls."""
+
+    def __init__(self, choice: int, turn: chat.Turn | None) -> None:
+        self.reasoning: list[str] = []
+        self._choice = choice
+        self._parser = turn.parser() if turn else None
+        self._called = False
+
+    def read(self, event: engine.Delta | engine.Finish) -> Piece:
+        piece = Piece(self._choice)
+        if isinstance(event, engine.Delta):
+            piece.tokens += event.tokens
+            if self._parser:
+                piece.deltas += self._parser.feed(event.text)
+            elif event.text:
+                piece.deltas.append(chat.ContentDelta(event.text))
+        elif self._parser:
+            piece.deltas += self._parser.finish()
+
+        self._called |= any(isinstance(delta, chat.CallStart) for delta in piece.deltas)
+        if reasoning := piece.reasoning():
+            self.reasoning.append(reasoning)
+        if isinstance(event, engine.Finish):
+            called = self._called and event.reason == "stop"
+            piece.finish_reason = "tool_calls" if called else event.reason
+        return piece
+
+
+async def _merged(streams: Sequence[engine.Stream]) -> AsyncIterator[tuple[int, engine.Event]]:
+    """Every stream's events as they come, each with its stream's number."""
+    if len(streams) == 1:  # the usual case needs no task for each token
+        async for event in streams[0]:
+            yield 0, event
+        return
+    iterators = [aiter(stream) for stream in streams]
+    reading = {asyncio.ensure_future(anext(it, None)): index for index, it in enumerate(iterators)}
+    try:
+        while reading:
+            done, _ = await asyncio.wait(reading, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                index = reading.pop(task)
+                if (next_event := task.result()) is not None:
+                    yield index, next_event
+                    reading[asyncio.ensure_future(anext(iterators[index], None))] = index
+    finally:
+        for task in reading:
+            task.cancel()

@@ -1,0 +1,94 @@
+"""A job, and the events that answer it. Both are plain data, the same for every wire format.
+
+A job's events are one `Start`, the `Piece`s of its choices as they come, and one `Totals`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import grammask
+from gramserve import chat, engine
+from gramserve.backend import Sampling
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """Texts or lists of tokens to continue, with no chat template."""
+
+    each: Sequence[str] | Sequence[list[int]]
+    constraint: grammask.Constraint | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    source: chat.Conversation | Prompts
+    sampling: Sampling = field(default_factory=Sampling)
+    n: int = 1  # choices for each prompt
+    max_tokens: int | None = None  # None: until the context is full
+    stop: tuple[str, ...] = ()
+    on_limit: Literal["truncate", "close"] = "truncate"
+    logprobs: int | None = None  # None: off; otherwise how many alternatives to list
+    trace: bool = False
+    preserved_tokens: tuple[str, ...] = ()  # special tokens that must not vanish from the reply
+
+
+@dataclass(frozen=True)
+class Relaxation:
+    """A keyword that is not enforced. Its place is given as a `JobError`'s is."""
+
+    message: str
+    part: str
+    index: int | None
+    location: str | int | None
+
+
+@dataclass(frozen=True)
+class Start:
+    model: str
+    created: int
+    choices: int  # n, times the number of prompts
+    relaxations: tuple[Relaxation, ...]
+
+
+@dataclass
+class Piece:
+    """More of one choice. Its last piece has a finish reason."""
+
+    choice: int
+    deltas: list[chat.Delta] = field(default_factory=list)
+    tokens: list[engine.Token] = field(default_factory=list)  # with logprobs or a trace
+    finish_reason: FinishReason | None = None
+
+    def content(self) -> str:
+        return "".join(d.text for d in self.deltas if isinstance(d, chat.ContentDelta))
+
+    def reasoning(self) -> str:
+        return "".join(d.text for d in self.deltas if isinstance(d, chat.ReasoningDelta))
+
+    def extend(self, later: "Piece") -> None:
+        self.deltas += later.deltas
+        self.tokens += later.tokens
+        self.finish_reason = later.finish_reason
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Over all choices. Those of one prompt count it once."""
+
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int  # forced + drafted + sampled
+    forced_tokens: int
+    drafted_tokens: int
+    sampled_tokens: int
+    reasoning_tokens: int
+    compile_seconds: float
+    queue_seconds: tuple[float, ...]  # of each choice
+    prompt_seconds: float  # this and the next: the longest that any choice took
+    completion_seconds: float
+
+
+Event = Start | Piece | Totals

@@ -1,0 +1,281 @@
+"""The one way from a job to its events: plan the prompt, compile the constraint, submit."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import anyio
+
+import grammask
+from gramserve import chat, engine, limits
+from gramserve.backend import Backend, BackendError, Segment
+from gramserve.backend.load import load_backend
+from gramserve.errors import JobError, JobErrorCode, LoadError
+from gramserve.models import ModelError, resolve_model
+from gramserve.runtime.generation import Generation
+from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
+from gramserve.runtime.job import Job, Relaxation, Start
+from gramserve.runtime.workers import Workers
+from gramserve.settings import ModelSettings
+
+_RETRY_SECONDS = 0.05
+_BLOCK_CHARACTERS = 2**16
+_CHARACTERS_PER_TOKEN = 5  # more than in most texts, so a prompt that fits is tokenized once
+_CUT_TOKENS = 64  # more than cutting a text can add to its tokens, even through a special one
+
+logger = logging.getLogger(__name__)
+
+
+class _Plan(NamedTuple):
+    prompts: list[tuple[int, ...]]
+    vocabulary: grammask.Vocabulary
+    constraint: grammask.Constraint | None  # on the whole reply
+    grammar_key: GrammarKey | None
+    turn: chat.Turn | None  # None for plain prompts
+
+
+class Runtime:
+    """Owns a backend until it is closed. Start its jobs from one event loop."""
+
+    def __init__(
+        self,
+        name: str,
+        backend: Backend,
+        *,
+        template: str | None = None,
+        dialect: str | None = None,
+        max_queue: int = 256,
+    ) -> None:
+        self.name = name
+        self.created = int(time.time())
+        self.tokenizer = backend.tokenizer
+        self.workers = Workers()
+        self.grammars = GrammarCache()
+        self.chat = chat.Chat(self.tokenizer, template, dialect, self.grammars.get_from_worker)
+        _ = self.chat.vocabulary  # built on first use, which should not be a request's
+        self.engine = engine.Engine(backend, max_queue=max_queue)
+        self._backend = backend
+        self._preparing = 0
+
+    @classmethod
+    def load(cls, settings: ModelSettings) -> Self:
+        """Downloads and converts the model if need be. Raises `LoadError`."""
+        if settings.tool_dialect not in (None, *chat.DIALECTS):
+            raise LoadError(f"--tool-dialect must be one of {', '.join(chat.DIALECTS)}")
+        try:
+            template = (
+                chat.read_template(settings.chat_template) if settings.chat_template else None
+            )
+            backend = load_backend(
+                resolve_model(settings.model),
+                threads=settings.threads,
+                context=settings.context,
+                parallel=settings.parallel,
+                gpu_layers=settings.gpu_layers,
+            )
+            with ExitStack() as on_failure:
+                on_failure.callback(backend.close)
+                runtime = cls(
+                    _public_name(settings.model),
+                    backend,
+                    template=template,
+                    dialect=settings.tool_dialect,
+                    max_queue=settings.max_queue,
+                )
+                on_failure.pop_all()
+        except (ModelError, BackendError, chat.ChatError) as error:
+            raise LoadError(str(error)) from error
+        logger.info(
+            "Tool dialect: %s (%s)", runtime.chat.dialect.name, _why_dialect(runtime, settings)
+        )
+        return runtime
+
+    def close(self) -> None:
+        """Fail the jobs that are still open, and free the model."""
+        self.engine.drain(0)
+        self.engine.close()
+        self._backend.close()
+
+    async def start(self, job: Job, request_bytes: int = 0) -> Generation:
+        """Raises `JobError` for all that can be known to be wrong before the first token.
+
+        The caller must close the generation. `request_bytes` tells a large job from a small one.
+        """
+        if self._preparing >= limits.PREPARING:
+            raise JobError("queue_full", "Too many requests are waiting. Try again shortly.")
+        self._preparing += 1
+        try:
+            plan = await self.workers.run(lambda: self._plan(job), request_bytes)
+            before = time.monotonic()
+            grammar = await self._compile(job, plan)
+            compile_seconds = time.monotonic() - before
+            with ExitStack() as cleanup:
+                cleanup.callback(self.grammars.trim)
+                streams = await self.workers.run(
+                    lambda: self._submit(job, plan, grammar, cleanup.callback), request_bytes
+                )
+                start = Start(
+                    self.name,
+                    int(time.time()),
+                    len(streams) * job.n,
+                    _relaxations(grammar, job, plan.turn),
+                )
+                return Generation(
+                    job,
+                    start,
+                    streams,
+                    plan.turn,
+                    self.tokenizer,
+                    compile_seconds,
+                    cleanup.pop_all(),
+                )
+        finally:
+            self._preparing -= 1
+
+    async def start_in_turn(self, job: Job) -> Generation:
+        """Like `start`, for a caller who would rather wait than be told that the queue is full."""
+        while True:
+            try:
+                return await self.start(job)
+            except JobError as error:
+                if error.code != "queue_full":
+                    raise
+            await anyio.sleep(_RETRY_SECONDS)
+
+    def _plan(self, job: Job) -> _Plan:
+        if isinstance(job.source, chat.Conversation):
+            turn = self.chat.prepare(job.source)
+            prompts = [self._tokens(turn)]
+            vocabulary, constraint = self.chat.vocabulary, turn.constraint
+        else:
+            turn = None
+            prompts = [self._tokens(prompt) for prompt in job.source.each]
+            vocabulary, constraint = self.tokenizer.vocabulary(), job.source.constraint
+        _check_preserved(job.preserved_tokens, vocabulary)
+        key = GrammarKey.of(constraint, vocabulary) if constraint else None
+        return _Plan(prompts, vocabulary, constraint, key, turn)
+
+    async def _compile(self, job: Job, plan: _Plan) -> grammask.CompiledGrammar | None:
+        if plan.constraint is None or plan.grammar_key is None:
+            return None
+        try:
+            return await self.grammars.get(plan.grammar_key, plan.constraint)
+        except grammask.ConstraintError as error:
+            part, index = _part_at_fault(error.constraint, job, plan.turn)
+            raise JobError(_code(error), str(error), part, index, error.location) from None
+
+    def _submit(
+        self,
+        job: Job,
+        plan: _Plan,
+        grammar: grammask.CompiledGrammar | None,
+        at_close: Callable[[Callable[[], None]], object],
+    ) -> list[engine.Stream]:
+        streams = []
+        for prompt in plan.prompts:
+            request = engine.Request(
+                prompt=prompt,
+                vocabulary=plan.vocabulary,
+                grammar=grammar,
+                sampling=job.sampling,
+                n=job.n,
+                max_tokens=job.max_tokens,
+                stop=job.stop,
+                on_limit=job.on_limit,
+                logprobs=job.logprobs,
+                thinking=_thinking(job, plan.turn),
+                trace=job.trace,
+            )
+            streams.append(self.engine.submit(request))
+            at_close(streams[-1].cancel)
+        return streams
+
+    def _tokens(self, prompt: chat.Turn | str | list[int]) -> tuple[int, ...]:
+        match prompt:
+            case chat.Turn():
+                self._refuse_if_far_too_long(prompt.text)
+                tokens = prompt.tokens
+            case str():
+                self._refuse_if_far_too_long(prompt)
+                tokens = tuple(self.tokenizer.encode([Segment(prompt)], add_bos=True))
+            case list():
+                tokens = tuple(prompt)
+        engine.check_length(len(tokens), self.engine.context_size)
+        return tokens
+
+    def _refuse_if_far_too_long(self, text: str) -> None:
+        """Stops reading once the tokens so far fill the context."""
+        context = self.engine.context_size
+        if len(text) <= max(_BLOCK_CHARACTERS, _CHARACTERS_PER_TOKEN * context):
+            return
+        # Runs of the longest tokens are the slowest to tokenize, and this refuses most unread.
+        engine.check_length(len(text) // self.tokenizer.longest_piece, context, exact=False)
+        least = 0
+        for start in range(0, len(text), _BLOCK_CHARACTERS):
+            block = Segment(text[start : start + _BLOCK_CHARACTERS])
+            least += len(self.tokenizer.encode([block])) - _CUT_TOKENS
+            engine.check_length(least, context, exact=False)
+
+
+def _public_name(spec: str) -> str:
+    """A repository's name in full, but no more of a path than its last part."""
+    path = Path(spec).expanduser()
+    return path.absolute().name if path.exists() else spec
+
+
+def _why_dialect(runtime: Runtime, settings: ModelSettings) -> str:
+    if settings.tool_dialect:
+        return "from --tool-dialect"
+    template = settings.chat_template or "the model's chat template"
+    if runtime.chat.dialect.name == "generic":
+        return f"{template} shows no format that is known"
+    return f"as {template} writes calls"
+
+
+def _thinking(job: Job, turn: chat.Turn | None) -> engine.Thinking | None:
+    if not (turn and turn.thinking and isinstance(job.source, chat.Conversation)):
+        return None
+    opening, closing = turn.thinking.opening, turn.thinking.closing
+    return engine.Thinking(opening, closing, turn.in_thinking, job.source.thinking_limit)
+
+
+def _check_preserved(tokens: Sequence[str], vocabulary: grammask.Vocabulary) -> None:
+    for text in tokens:
+        token = vocabulary.special_tokens.get(text)
+        if token is not None and not vocabulary.pieces[token]:
+            cause = f"{text} is a control token, which is never written into a reply"
+            raise JobError("unsupported_parameter", cause, "preserved_tokens")
+
+
+def _code(error: grammask.ConstraintError) -> JobErrorCode:
+    if isinstance(error, grammask.TooComplex):
+        return "constraint_too_complex"
+    if isinstance(error, grammask.Unsatisfiable):
+        return "constraint_unsatisfiable"
+    return "invalid_constraint"
+
+
+def _relaxations(
+    grammar: grammask.CompiledGrammar | None, job: Job, turn: chat.Turn | None
+) -> tuple[Relaxation, ...]:
+    return tuple(
+        Relaxation(remark.message, *_part_at_fault(remark.constraint, job, turn), remark.location)
+        for remark in (grammar.warnings if grammar else ())
+    )
+
+
+def _part_at_fault(
+    piece: grammask.Constraint | grammask.Trigger | None, job: Job, turn: chat.Turn | None
+) -> tuple[str, int | None]:
+    """The part of the job that a piece of the whole reply's constraint came from."""
+    source = job.source
+    if isinstance(source.constraint, grammask.Lazy) and piece in source.constraint.triggers:
+        return "triggers", source.constraint.triggers.index(piece)
+    if turn and isinstance(source, chat.Conversation) and (name := turn.tool_at_fault(piece)):
+        return "tools", [tool.name for tool in source.tools].index(name)
+    if source.constraint is None:
+        return "tools", None
+    return "triggers" if isinstance(piece, grammask.Lazy) else "constraint", None
