@@ -22,6 +22,13 @@ class LoadError(Exception):
     """The model cannot be loaded or served as asked. The message is one line, fit for a user."""
 
 
+class ModelError(LoadError):
+    """A model's files are missing, corrupt or unsupported."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.splitlines()))
+
+
 class JobError(Exception):
     """A job was refused, or failed in mid-reply.
 

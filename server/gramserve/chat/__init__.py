@@ -7,7 +7,7 @@
     parser.feed(text), parser.finish()    # lists of deltas
 
 Reading order: `conversation`, `dialects`, `chat`; then `prompt` and `history` for the way in, and
-`reply_spec`, `grammar` and `parser` for the way out.
+`grammar` and `parser` for the way out.
 """
 
 from gramserve.chat.chat import Chat, Turn

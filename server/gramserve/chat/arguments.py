@@ -13,7 +13,7 @@ from typing import NamedTuple
 import grammask
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.dialects import PYTHON_SCALARS, escaped
-from gramserve.chat.reply_spec import ReplySpec
+from gramserve.chat.grammar import ReplySpec
 
 Emit = Callable[[str], None]
 

@@ -13,10 +13,9 @@ from gramserve.chat.conversation import Conversation
 from gramserve.chat.detect import check_prints_messages, choose_dialect
 from gramserve.chat.dialects import Reasoning
 from gramserve.chat.escaping import Escaper
-from gramserve.chat.grammar import reply_constraint
+from gramserve.chat.grammar import ReplySpec, reply_constraint, reply_spec
 from gramserve.chat.parser import ReplyParser
 from gramserve.chat.prompt import Prompter
-from gramserve.chat.reply_spec import ReplySpec, reply_spec
 from gramserve.chat.template import CHATML, Template
 
 logger = logging.getLogger(__name__)

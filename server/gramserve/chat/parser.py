@@ -15,8 +15,7 @@ from itertools import groupby
 from gramserve.chat.arguments import read_arguments
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.dialects import ID, ID_PATTERN, NAME, NAME_CHARACTER, Calls
-from gramserve.chat.grammar import calls_constraint
-from gramserve.chat.reply_spec import ReplySpec
+from gramserve.chat.grammar import ReplySpec, calls_constraint
 
 
 @dataclass(frozen=True)

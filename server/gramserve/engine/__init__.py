@@ -11,12 +11,12 @@ from gramserve.engine.events import (
     Event,
     Failure,
     Finish,
+    Stats,
     Stream,
     Token,
     TokenKind,
 )
 from gramserve.engine.request import Request, Thinking, check_length
-from gramserve.engine.stats import Stats
 
 __all__ = [
     "Candidate",

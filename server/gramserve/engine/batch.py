@@ -9,11 +9,11 @@ from itertools import islice
 
 from gramserve.backend.interface import Context, Span
 from gramserve.engine.drafts import MAX_DRAFT, Drafter
+from gramserve.engine.events import Stats
 from gramserve.engine.grammar_threads import GrammarThreads
 from gramserve.engine.prefix_cache import Slot, SlotPool
 from gramserve.engine.reply import Reply
 from gramserve.engine.sequence import Sequence
-from gramserve.engine.stats import Stats
 
 # A prompt's last tokens, such as an opened think block, are often absent from the next turn's.
 CHECKPOINT_MARGIN = 6

@@ -9,12 +9,11 @@ from typing import Literal
 
 from gramserve.backend import Backend, BackendError
 from gramserve.engine.batch import Batch, BatchPlanner
-from gramserve.engine.events import Failure, Stream
+from gramserve.engine.events import Failure, Stats, Stream
 from gramserve.engine.grammar_threads import GrammarThreads
 from gramserve.engine.request import Request, validate
 from gramserve.engine.scheduler import Scheduler
 from gramserve.engine.sequence import Sequence
-from gramserve.engine.stats import Stats
 from gramserve.errors import JobError
 
 Health = Literal["ok", "draining", "closed", "dead"]

@@ -1,4 +1,4 @@
-"""What the engine tells about a request, and the stream that carries it to an event loop.
+"""What the engine tells other threads: each request's stream of events, and its own counts.
 
 Each of a request's `n` choices yields any number of `Delta`s, then one `Finish`; choices
 interleave. A `Failure` ends the whole stream at once.
@@ -150,3 +150,34 @@ class Stream:
             with suppress(RuntimeError):  # its loop has closed
                 self._wake_reader()
             self._wake_reader = None
+
+
+@dataclass
+class Stats:
+    """Four gauges, then totals since the start."""
+
+    waiting: int = 0  # choices
+    running: int = 0
+    cached_prefixes: int = 0
+    parallel: int = 0
+
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    forced_tokens: int = 0
+    drafted_tokens: int = 0
+    sampled_tokens: int = 0
+    rejected_drafts: int = 0
+    preemptions: int = 0
+    evictions: int = 0
+    steps: int = 0
+    step_seconds: float = 0.0  # includes the next two
+    decode_seconds: float = 0.0
+    mask_seconds: float = 0.0
+
+    def count(self, kind: TokenKind) -> None:
+        if kind == "forced":
+            self.forced_tokens += 1
+        elif kind == "drafted":
+            self.drafted_tokens += 1
+        else:
+            self.sampled_tokens += 1

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gramserve.backend.interface import Context
-from gramserve.engine.stats import Stats
+from gramserve.engine.events import Stats
 
 
 @dataclass(eq=False)

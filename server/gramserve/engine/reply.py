@@ -20,10 +20,9 @@ import numpy as np
 
 import grammask
 from gramserve.backend.interface import Backend, BackendError, Logits
-from gramserve.engine.events import TokenKind
+from gramserve.engine.events import Stats, TokenKind
 from gramserve.engine.logprobs import Reporter
 from gramserve.engine.request import Request
-from gramserve.engine.stats import Stats
 from gramserve.engine.text import ReplyText, ThinkingTracker
 
 # Forced tokens to append in one step. A grammar can force millions, and others are waiting.

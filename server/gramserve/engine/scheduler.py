@@ -12,12 +12,11 @@ from gramserve.backend import Backend
 from gramserve.engine.batch import Running
 from gramserve.engine.draft_stats import DraftStats
 from gramserve.engine.drafts import Drafter
-from gramserve.engine.events import Failure
+from gramserve.engine.events import Failure, Stats
 from gramserve.engine.grammar_threads import GrammarThreads
 from gramserve.engine.prefix_cache import SlotPool, common_prefix
 from gramserve.engine.reply import Reply
 from gramserve.engine.sequence import Sequence
-from gramserve.engine.stats import Stats
 
 # A reader that is a whole backlog behind, and takes nothing for this long, has gone.
 MAX_UNREAD_SECONDS = 30.0

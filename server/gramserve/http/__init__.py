@@ -1,5 +1,5 @@
 """The door for HTTP clients: FastAPI and uvicorn.
 
-A request passes `context`, `playground` and `access`, in that order, then its route in `routes`.
-`app` puts those together, and `server` runs them on a socket.
+A request passes `context`, `playground` and `access`, in that order, and then its route in `app`.
+`bodies` reads and sends its bytes, and `server` runs all that on a socket.
 """

@@ -3,7 +3,7 @@
 Reading order: `resolve`, then `hub` and `cache`, then `convert`.
 """
 
-from gramserve.models.errors import ModelError
+from gramserve.errors import ModelError
 from gramserve.models.resolve import resolve_model
 
 __all__ = ["DEFAULT_MODEL", "ModelError", "resolve_model"]

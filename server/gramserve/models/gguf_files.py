@@ -13,13 +13,14 @@ from pathlib import Path, PurePosixPath
 
 from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType
 
-from gramserve.models.errors import ModelError, refuse_lfs_pointer
+from gramserve.errors import ModelError
 
 _SPLIT = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 # Published beside models: vision projectors, importance matrices and draft heads.
 _COMPANION = re.compile(r"mmproj|^(imatrix|mtp-|dflash-|dspark-|eagle3-)|imatrix\.gguf$")
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 
+_LFS_POINTER = b"version https://git-lfs"
 _VERSIONS = (2, 3)
 _MAX_DIMENSIONS = 4
 _BLOCKS = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
@@ -100,6 +101,13 @@ def check_gguf(path: Path) -> Path:
     if not any(header.tensor_count for header in headers):
         raise ModelError(f"{path} holds no weights")
     return parts[0]
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A `git clone` without LFS leaves a few lines of text where the weights belong."""
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise ModelError(f"{path} is a Git LFS pointer, not the model: run `git lfs pull`")
 
 
 def _read_header(path: Path) -> "_Header":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import HfApi, errors
 
-from gramserve.models.errors import ModelError
+from gramserve.errors import ModelError
 
 _LISTING_TIMEOUT_SECONDS = 30
 

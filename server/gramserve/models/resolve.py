@@ -7,8 +7,8 @@ import os
 import re
 from pathlib import Path
 
+from gramserve.errors import ModelError
 from gramserve.models import cache
-from gramserve.models.errors import ModelError
 from gramserve.models.gguf_files import all_parts, check_gguf, choose_gguf
 
 _REPOSITORY = re.compile(

@@ -2,5 +2,5 @@
 
 A folder has a request model, whose `job` method makes the job, and a `Writer` of the reply. None
 imports another. What they share is here: `body` parses and validates, `fields`, `constraints`
-and `formats` are the common request fields, and `replies`, `choices` and `errors` go out.
+and `formats` are the common request fields, and `replies` and `errors` go out.
 """

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, model_validator
 
 from gramserve import limits
-from gramserve.protocols.body import JsonObject, ObjectOrText, Open
+from gramserve.protocols.body import JsonObject, ObjectOrText, Open, count_values
 from gramserve.protocols.fields import GenerationFields
-from gramserve.protocols.json_text import count_values
 from gramserve.runtime import ArgumentOptions, Conversation, Message, Tool
 
 ToolMode = Literal["auto", "required", "none"]

@@ -14,7 +14,7 @@ from gramserve import chat, engine, limits
 from gramserve.backend import Backend, BackendError, Segment
 from gramserve.backend.load import load_backend
 from gramserve.errors import JobError, JobErrorCode, LoadError
-from gramserve.models import ModelError, resolve_model
+from gramserve.models import resolve_model
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
 from gramserve.runtime.job import Job, Relaxation, Start
@@ -86,7 +86,7 @@ class Runtime:
                     max_queue=settings.max_queue,
                 )
                 on_failure.pop_all()
-        except (ModelError, BackendError, chat.ChatError) as error:
+        except (BackendError, chat.ChatError) as error:
             raise LoadError(str(error)) from error
         logger.info(
             "Tool dialect: %s (%s)", runtime.chat.dialect.name, _why_dialect(runtime, settings)

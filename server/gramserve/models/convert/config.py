@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, ValidationError
 
-from gramserve.models.errors import ModelError
+from gramserve.errors import ModelError
 
 Size = Annotated[int, Field(gt=0, lt=2**32)]
 

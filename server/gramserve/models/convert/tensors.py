@@ -14,8 +14,9 @@ from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from gramserve.errors import ModelError
 from gramserve.models.convert.config import Config
-from gramserve.models.errors import ModelError, refuse_lfs_pointer
+from gramserve.models.gguf_files import refuse_lfs_pointer
 
 _CHUNK_ELEMENTS = 1 << 18  # 1 MB of floats, so that quantizing stays in the processor's cache
 _Q8_BLOCK = 32

@@ -1,17 +1,27 @@
-"""The vocabulary, special tokens and chat template, from Hugging Face's files."""
+"""The vocabulary, special tokens and chat template, from Hugging Face's files.
+
+tokenizer.json must cut text into words exactly as one of llama.cpp's built-in ways does. A near
+match would tokenize some texts wrongly and never say so.
+"""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import gguf
 from gguf import TokenType
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from gramserve.models.convert import splitting
+from gramserve.errors import ModelError
 from gramserve.models.convert.config import Config, read_json, read_optional_json
-from gramserve.models.errors import ModelError
 
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+
+Stage = dict[str, Any]
+
+_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 class _Bpe(BaseModel):
@@ -38,9 +48,9 @@ class _AddedToken(BaseModel):
 class _TokenizerFile(BaseModel):
     model: _Bpe
     added_tokens: list[_AddedToken] = []
-    normalizer: splitting.Stage | None = None
-    pre_tokenizer: splitting.Stage | None = None
-    post_processor: splitting.Stage | None = None
+    normalizer: Stage | None = None
+    pre_tokenizer: Stage | None = None
+    post_processor: Stage | None = None
 
 
 class _NamedToken(BaseModel):
@@ -73,15 +83,15 @@ class Tokenizer:
         if (last := max(self._ids.values(), default=0)) >= self._size:
             raise ModelError(f"{self._path} has token {last}, but vocab_size is {self._size}")
 
-        stages = splitting.flatten(file.normalizer) + splitting.flatten(file.pre_tokenizer)
+        stages = _flatten(file.normalizer) + _flatten(file.pre_tokenizer)
         self._adds_space = self._pre_tokenizer = None
         if file.model.byte_fallback:
             # llama.cpp aborts the process on a byte that has no token.
             if missing := _BYTE_TOKENS - file.model.vocab.keys():
                 raise ModelError(f"{self._path} falls back to bytes, but lacks {min(missing)}")
-            self._adds_space = splitting.sentencepiece_adds_space(stages)
+            self._adds_space = _sentencepiece_adds_space(stages)
         else:
-            self._pre_tokenizer = splitting.byte_level_name(stages, file.model.ignore_merges)
+            self._pre_tokenizer = _byte_level_name(stages, file.model.ignore_merges)
         if self._adds_space is None and self._pre_tokenizer is None:
             steps = " + ".join(str(stage.get("type")) for stage in stages) or "no steps"
             raise ModelError(
@@ -141,7 +151,7 @@ class Tokenizer:
 
     def _opening_token(self) -> str | None:
         """The token that the post-processor puts before every text."""
-        for stage in splitting.flatten(self._file.post_processor):
+        for stage in _flatten(self._file.post_processor):
             match stage:
                 case {"single": [{"SpecialToken": {"id": str(token)}}, *_]}:
                     return token
@@ -185,3 +195,60 @@ def _read_templates(folder: Path, settings: _TokenizerConfig) -> dict[str, str]:
             except UnicodeDecodeError as error:
                 raise ModelError(f"{path} is not UTF-8 text") from error
     return templates
+
+
+def _split_then_bytes(digits: str) -> list[Stage]:
+    pattern = {"Regex": _WORDS.replace("DIGITS", digits)}
+    return [
+        {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False},
+        {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False},
+    ]
+
+
+_GPT2: Stage = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
+_SPACE_TO_MARK: Stage = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+
+# llama.cpp's name, the stages, and whether a word in the vocabulary skips the merges.
+_BYTE_LEVEL = [
+    ("gpt-2", [_GPT2], False),
+    ("smollm", [{"type": "Digits", "individual_digits": True}, _GPT2], False),
+    ("llama-bpe", _split_then_bytes(r"\p{N}{1,3}"), True),
+    ("dbrx", _split_then_bytes(r"\p{N}{1,3}"), False),
+    ("qwen2", _split_then_bytes(r"\p{N}"), False),
+]
+
+# Whether text gets a leading space, and the stages.
+_SENTENCEPIECE = [
+    (True, [{"type": "Prepend", "prepend": "▁"}, _SPACE_TO_MARK]),
+    (False, [_SPACE_TO_MARK]),
+    (False, [{"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": False}]),
+]
+
+
+def _flatten(stage: Stage | None) -> list[Stage]:
+    """A normalizer's, pre-tokenizer's or post-processor's steps, with sequences opened."""
+    if stage is None:
+        return []
+    for key in ("normalizers", "pretokenizers", "processors"):
+        if key in stage:
+            return [step for inner in stage[key] for step in _flatten(inner)]
+    return [stage]
+
+
+def _byte_level_name(stages: list[Stage], ignore_merges: bool) -> str | None:
+    for name, known, known_ignores in _BYTE_LEVEL:
+        if ignore_merges == known_ignores and _same(stages, known):
+            return name
+    return None
+
+
+def _sentencepiece_adds_space(stages: list[Stage]) -> bool | None:
+    return next((adds for adds, known in _SENTENCEPIECE if _same(stages, known)), None)
+
+
+def _same(stages: list[Stage], known: list[Stage]) -> bool:
+    # Older files leave out use_regex, which then is on.
+    return len(stages) == len(known) and all(
+        wanted.items() <= ({"use_regex": True} | stage).items()
+        for stage, wanted in zip(stages, known, strict=True)
+    )

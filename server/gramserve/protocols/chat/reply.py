@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from gramserve.protocols import replies
 from gramserve.protocols.chat.request import ChatRequest
-from gramserve.protocols.choices import ChoicesWriter, Completion
+from gramserve.protocols.replies import ChoicesWriter, Completion
 from gramserve.runtime import ArgumentsDelta, CallStart, FinishReason, Piece
 
 

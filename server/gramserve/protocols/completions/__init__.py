@@ -10,10 +10,10 @@ from typing_extensions import TypedDict
 from gramserve import limits
 from gramserve.protocols import replies
 from gramserve.protocols.body import Texts, TokenIds
-from gramserve.protocols.choices import ChoicesWriter, Completion
 from gramserve.protocols.errors import invalid
 from gramserve.protocols.fields import ChoiceCount, GenerationFields, TokenLimit, TopLogprobs
 from gramserve.protocols.formats import ResponseFormat
+from gramserve.protocols.replies import ChoicesWriter, Completion
 from gramserve.runtime import FinishReason, Job, Piece, Prompts, Token
 
 
