@@ -1,4 +1,4 @@
-"""The main paths, on real weights."""
+"""The main paths, on real weights. What a model says depends on the CPU, so no test reads that."""
 
 import json
 import math
@@ -13,6 +13,7 @@ import pytest
 from tests.server.api.samples import record, tool
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+NO_END = {"0": -100, "2": -100}  # bans SmolLM2's end-of-text tokens
 
 
 class Person(pydantic.BaseModel):
@@ -21,13 +22,21 @@ class Person(pydantic.BaseModel):
     mood: Literal["happy", "sad"]
 
 
-def test_streamed_and_whole_replies_agree(live):
-    request = {"model": "m", "messages": QUESTION, "temperature": 0, "max_tokens": 12}
-    whole = live.client.chat.completions.create(**request)
-    with live.client.chat.completions.stream(**request) as stream:
-        streamed = "".join(event.delta for event in stream if event.type == "content.delta")
-    assert "Paris" in streamed
-    assert whole.choices[0].message.content == streamed
+def test_streamed_and_whole_replies_are_the_text_of_their_tokens(live):
+    request = {"model": "m", "messages": QUESTION, "max_tokens": 12, "logprobs": True}
+    request |= {"temperature": 0, "logit_bias": NO_END, "extra_body": {"regex": "[ -~]+"}}
+    [whole] = live.client.chat.completions.create(**request).choices
+    chunks = [
+        chunk.choices[0] for chunk in live.client.chat.completions.create(stream=True, **request)
+    ]
+    streamed = "".join(chunk.delta.content or "" for chunk in chunks)
+    streamed_tokens = [token for chunk in chunks[1:] for token in chunk.logprobs.content]
+    for text, tokens in [
+        (whole.message.content, whole.logprobs.content),
+        (streamed, streamed_tokens),
+    ]:
+        assert len(tokens) == 12
+        assert text == "".join(token.token for token in tokens)
 
 
 def test_the_sdk_parses_a_schema_on_both_endpoints(live):
@@ -37,8 +46,8 @@ def test_the_sdk_parses_a_schema_on_both_endpoints(live):
         messages=[{"role": "user", "content": text}], response_format=Person, **request
     )
     response = live.client.responses.parse(input=text, text_format=Person, **request)
-    assert reply.choices[0].message.parsed == response.output_parsed
-    assert response.output_parsed.age == 36
+    assert isinstance(reply.choices[0].message.parsed, Person)
+    assert isinstance(response.output_parsed, Person)
     assert reply.usage.completion_tokens_details.forced_tokens > 5
     assert response.usage.input_tokens_details.cached_tokens > 20
 
@@ -52,8 +61,10 @@ def test_requests_at_once_each_obey_their_own_regex(live):
 
 
 def test_a_trigger_hands_free_text_over_to_the_constraint(live):
-    fields = {"regex": r" \d{3}", "triggers": [{"word": "France is"}], "temperature": 0}
-    assert re.fullmatch(r"The capital of France is \d{3}", live.say(messages=QUESTION, **fields))
+    fields = {"regex": r"#\d{3}", "triggers": [{"pattern": "[^#]{12}"}], "temperature": 0}
+    assert re.fullmatch(
+        r"(?s).{12,}#\d{3}", live.say(messages=QUESTION, logit_bias=NO_END, **fields)
+    )
 
 
 def test_a_required_call_has_valid_arguments(live):
@@ -72,10 +83,18 @@ def test_a_required_call_has_valid_arguments(live):
 
 
 def test_a_completion_has_logprobs_and_stops_at_a_string(live):
-    body = {"prompt": "1, 2, 3, 4,", "temperature": 0, "stop": " 7", "logprobs": 2}
-    [choice] = live.http.post("/v1/completions", json=body).json()["choices"]
-    assert (choice["text"], choice["finish_reason"]) == (" 5, 6,", "stop")
-    assert math.exp(choice["logprobs"]["token_logprobs"][1]) == pytest.approx(1, abs=0.3)
+    def complete(**fields):
+        body = {"prompt": "1, 2, 3, 4,", "temperature": 0, "max_tokens": 4} | fields
+        return live.http.post("/v1/completions", json=body).json()["choices"][0]
+
+    logprobs = complete(logprobs=2)["logprobs"]
+    assert logprobs["tokens"]
+    for chosen, top in zip(logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True):
+        assert chosen == max(top.values())
+        assert 0 < sum(map(math.exp, top.values())) < 1.001
+    [seven] = live.http.post("/tokenize", json={"content": "7"}).json()["tokens"]
+    stopped = complete(logit_bias={seven: 100}, stop="77")
+    assert (stopped["text"], stopped["finish_reason"]) == ("", "stop")
 
 
 def test_the_rendered_prompt_tokenizes_to_the_reported_count(live):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import llama_cpp
 import pytest
@@ -56,13 +57,17 @@ def test_smollm_tokenizes_exactly_as_hugging_face():
     assert_same_tokens(resolve_model(SMOLLM), hf_hub_download(SMOLLM, "tokenizer.json"), texts)
 
 
-def test_smollm_answers_through_its_own_template():
-    path = str(resolve_model(SMOLLM))
-    model = llama_cpp.Llama(path, n_threads=1, n_threads_batch=1, verbose=False)
-    question = {"role": "user", "content": "What is the capital of France?"}
-    [choice] = model.create_chat_completion([question], temperature=0, max_tokens=20)["choices"]
-    assert choice["message"]["content"] == "The capital of France is Paris."
-    assert choice["finish_reason"] == "stop"
+def test_smollm_keeps_its_template_and_its_knowledge():
+    model = llama_cpp.Llama(
+        str(resolve_model(SMOLLM)), n_threads=1, n_threads_batch=1, logits_all=True, verbose=False
+    )
+    published = json.loads(Path(hf_hub_download(SMOLLM, "tokenizer_config.json")).read_bytes())
+    assert model.metadata["tokenizer.chat_template"] == published["chat_template"]
+    # What it would write depends on the CPU's rounding. A margin of several nats does not.
+    model.eval(model.tokenize(b"The capital of France is"))
+    paris, tokyo = (model.tokenize(city, add_bos=False)[0] for city in (b" Paris", b" Tokyo"))
+    logits = model.scores[model.n_tokens - 1]
+    assert logits[paris] > logits[tokyo] + 2
 
 
 def in_sequence(*stages):
