@@ -101,3 +101,24 @@ def test_terminal_controls_stay_text():
 def test_bad_arguments(arguments, cause):
     status, lines = check(*arguments)
     assert status == 2 and cause in "".join(lines)
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        {"name": "reply", "strict": True, "schema": SCHEMA},
+        {"type": "json_schema", "json_schema": {"name": "reply", "schema": SCHEMA}},
+        {"type": "json_schema", "name": "reply", "schema": SCHEMA},
+        {"json_schema": SCHEMA},
+    ],
+)
+def test_a_schema_in_an_envelope_is_read_as_the_server_reads_it(wrapped):
+    assert check("--schema", json.dumps(wrapped), "--text", "5")[0] == 1
+    assert check("--schema", json.dumps(wrapped)) == check("--schema", json.dumps(SCHEMA))
+
+
+def test_what_a_schema_that_is_not_strict_gives_up_is_listed():
+    relaxed = {"strict": False, "schema": {"type": "string", "pattern": r"(a)\1"}}
+    status, lines = check("--schema", json.dumps(relaxed))
+    assert status == 0
+    assert lines[1].startswith("Not enforced") and "/pattern" in lines[1]

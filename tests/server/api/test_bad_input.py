@@ -1,4 +1,6 @@
+import gzip
 import json
+import zlib
 
 import pytest
 
@@ -139,3 +141,17 @@ def test_unknown_routes_and_methods_have_openais_shape(server):
     response = server.http.get(CHAT)
     assert refusal(response, 405)["code"] == "unknown_route"
     assert response.headers["allow"] == "POST"
+
+
+@pytest.mark.parametrize("headers", [{"content-encoding": "gzip"}, {}])
+def test_a_gzip_body_is_read(server, headers):
+    reply = server.http.post(CHAT, content=gzip.compress(BODY.encode()), headers=headers).json()
+    assert reply["choices"][0]["message"]["content"] == "Hello there."
+
+
+def test_other_compressed_bodies_are_refused_with_the_cause(server):
+    bomb = gzip.compress(b" " * 4 * limits.BODY_BYTES)
+    assert refusal(server.http.post(CHAT, content=bomb), 413)["code"] == "request_too_large"
+    assert "gzip" in refusal(server.http.post(CHAT, content=bomb[:100]))["message"]
+    deflated = {"content": zlib.compress(BODY.encode()), "headers": {"content-encoding": "deflate"}}
+    assert "deflate" in refusal(server.http.post(CHAT, **deflated), 415)["message"]

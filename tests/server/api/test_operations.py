@@ -176,3 +176,14 @@ def test_requests_and_replies_fit_the_openapi_document(server):
     for refused in ({"regexp": "a"}, {"n": 0}, {"store": True}, {"logit_bias": {"a": 1}}):
         with pytest.raises(jsonschema.ValidationError):
             check({"messages": HELLO} | refused, chat)
+
+
+@pytest.mark.parametrize("path", ["/health", "/metrics", "/v1/models", "/v1/models/any", "/"])
+def test_what_answers_get_answers_head(server, path):
+    head, get = server.http.head(path), server.http.get(path)
+    assert (head.status_code, head.content) == (200, b"")
+    assert head.headers["content-type"] == get.headers["content-type"]
+
+
+def test_the_list_of_models_may_end_in_a_slash(server):
+    assert server.http.get("/v1/models/").json() == server.http.get("/v1/models").json()

@@ -4,6 +4,7 @@ import pytest
 
 from tests.server.api.samples import (
     AGE,
+    CITY,
     CLOCK,
     HELLO,
     THOUGHT,
@@ -152,3 +153,32 @@ def test_a_budget_ends_the_thinking(thinker, name):
 )
 def test_bad_tool_fields_are_named(thinker, fields, param):
     assert refusal(thinker.chat(**fields))["param"] == param
+
+
+@pytest.mark.parametrize("name", ["input_schema", "inputSchema"])
+def test_parameters_under_another_apis_name_are_enforced(thinker, name):
+    thinker.model.script = THOUGHT + hermes(("weather", '{"city": "Paris"}'))
+    function = {"name": "weather", "strict": True, name: CITY}
+    chat = thinker.chat(tools=[{"function": function}]).json()
+    body = {"input": "Hello", "tools": [function | {"type": "function"}]}
+    response = thinker.http.post("/v1/responses", json=body).json()
+    called = chat["choices"][0]["message"]["tool_calls"][0]["function"]
+    assert called["arguments"] == response["output"][-1]["arguments"] == '{"city": "Paris"}'
+
+
+@pytest.mark.parametrize(
+    ("given", "key"),
+    [
+        ({"function": {"name": "weather", "parameter": CITY}}, "parameter"),
+        ({"function": {"name": "weather", **CITY}}, "properties"),
+        ({"function": {"name": "weather"}, "parameters": CITY}, "parameters"),
+    ],
+)
+def test_a_schema_in_the_wrong_place_is_refused(server, given, key):
+    error = refusal(server.chat(tools=[given]))
+    assert error["param"].startswith("tools[0]")
+    assert f"'{key}' holds a schema" in error["message"]
+
+
+def test_a_schema_of_the_result_is_not_taken_for_parameters(server):
+    assert server.chat(tools=[{"function": {"name": "clock", "output_schema": CITY}}]).is_success

@@ -1,6 +1,8 @@
 import gc
+import logging
 import threading
 
+import llama_cpp
 import pytest
 
 from gramserve.backend import BackendError, Segment
@@ -67,3 +69,33 @@ def test_the_tokenizer_outlives_the_context(tiny_path):
     del context
     gc.collect()
     assert tokenizer.encode([Segment("ab cd")]) == before
+
+
+def test_the_tokenizer_of_a_closed_backend_refuses(tiny_path):
+    backend = load_backend(tiny_path, threads=1)
+    backend.close()
+    with pytest.raises(BackendError, match="closed"):
+        backend.tokenizer.encode([Segment("ab cd")])
+
+
+def test_the_log_says_what_was_chosen_and_why(tiny_path, caplog):
+    with caplog.at_level(logging.INFO, "gramserve"):
+        load_backend(tiny_path, threads=1).close()
+    lines = dict(message.split(": ", 1) for message in caplog.messages)
+    assert lines.keys() == {"File", "Context", "Device", "Threads", "Memory"}
+    assert str(tiny_path) in lines["File"] and "F32" in lines["File"]
+    assert lines["Context"].startswith("512 tokens (the model's own)")
+    assert lines["Threads"] == "1 (from --threads)"
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"), [({"context": 2048}, "capped at 512"), ({"gpu_layers": 9}, "no effect")]
+)
+def test_a_setting_that_is_not_followed_is_warned_of(
+    tiny_path, caplog, monkeypatch, setting, words
+):
+    monkeypatch.setattr(llama_cpp, "llama_supports_gpu_offload", lambda: False)
+    with caplog.at_level(logging.WARNING, "gramserve"):
+        load_backend(tiny_path, threads=1, **setting).close()
+    [warning] = caplog.messages
+    assert words in warning

@@ -1,5 +1,6 @@
 """Rendering: the sandbox, template files, detection and refusals."""
 
+import json
 from datetime import datetime
 
 import pytest
@@ -125,3 +126,28 @@ def called_with(arguments):
 def test_a_bad_conversation_is_refused(conversation, message):
     with pytest.raises(ChatError, match=message):
         chat_in().prepare(conversation)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [CHATML, [{"name": "rag", "template": "{{ 1 }}"}, {"name": "default", "template": CHATML}]],
+)
+def test_a_template_is_taken_out_of_a_tokenizer_config(tmp_path, field):
+    path = tmp_path / "tokenizer_config.json"
+    path.write_text(json.dumps({"bos_token": "<s>", "chat_template": field}, indent=2), "utf-8-sig")
+    assert read_template(path) == CHATML
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"bos_token": "{{"}', "no usable chat_template"),
+        ('{"chat_template": "{{ messages }}",}', "Invalid JSON"),
+        ('{"chat_template": [{"name": "rag", "template": "{{ messages }}"}]}', "default"),
+        ("template: |\n  {{ prompt }}", "does not print the user's message"),
+    ],
+)
+def test_a_file_that_would_become_every_prompt_is_refused(tmp_path, text, cause):
+    (path := tmp_path / "template").write_text(text)
+    with pytest.raises(ChatError, match=cause):
+        Chat(ScriptedTokenizer(CHATML, (), (), ()), read_template(path))

@@ -89,3 +89,17 @@ def test_reuse_and_preemption_never_change_a_reply(start, memory, seed):
         assert [result.outcome for result in read(stream)] == [(expected, "length")] * n
     stats = rig.engine.stats()
     assert min(stats.preemptions, stats.evictions, stats.cached_tokens) > 0
+
+
+def test_cancelling_a_request_that_does_not_fit_lets_those_behind_it_start(start):
+    rig = start(lambda prompt, reply: "yes" if prompt == "small" else {"x": 1}, size=4096)
+    rig.model.step_seconds = 0.01  # half a minute to fill the pool
+    running = rig.submit(prompt="p" * 500)
+    wait_until(lambda: rig.engine.stats().running)
+    too_large, small = rig.submit(prompt="q" * 4000), rig.submit(prompt="small")
+    steps = rig.engine.stats().steps
+    wait_until(lambda: rig.engine.stats().steps > steps + 5)
+    assert rig.engine.stats().waiting == 2  # a large request is not starved by small ones
+    too_large.cancel()
+    assert read(small)[0].text == "yes"
+    assert not running.ended
