@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools
-.PHONY: check-packages check-docker check-ray soak isolation refusals fuzz fuzz-api
+.PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
@@ -34,6 +34,9 @@ bench-tools: .venv/.installed-dev
 
 check-packages: .venv/.installed-dev
 	$(BIN)/pytest tests/deployment/check_packages.py $(ARGS)
+
+check-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest $(ARGS)
 
 check-docker: .venv/.installed-dev build/portable/.built
 	$(BIN)/pytest tests/deployment/check_docker.py $(ARGS)
@@ -74,6 +77,12 @@ fuzz-api: .venv/.installed-dev .venv/.installed-fuzz
 .venv-ray/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-ray
 	.venv-ray/bin/pip install --quiet --constraint constraints.txt --editable '.[ray]' pytest
+	@touch $@
+
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -En 's/^    "([a-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' $< > .venv-oldest/constraints.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/constraints.txt --editable '.[dev]'
 	@touch $@
 
 build/portable/.built: docker/build-llama.sh constraints.txt
