@@ -64,6 +64,7 @@ class Choice:
     reasoning: str
     tool_calls: tuple[ToolCall, ...]
     finish_reason: runtime.FinishReason
+    confidence: list[replies.ValueConfidence] | None
     logprobs: list[replies.Logprob] | None = field(repr=False)
     trace: list[replies.TracedToken] | None = field(repr=False)
     message: dict[str, Any] = field(repr=False)  # to append to the messages of the next turn
@@ -292,6 +293,7 @@ class _Call:
             finish_reason=reason,
             logprobs=choice["logprobs"]["content"] if choice["logprobs"] else None,
             trace=choice.get("trace"),
+            confidence=choice.get("confidence"),
             message=dict(message),
             _parse=parse if is_json and is_whole else None,
         )

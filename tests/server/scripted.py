@@ -161,7 +161,7 @@ class ScriptedModel:
         total = sum(len(span.tokens) for span in spans)
         require(not self.closed and 0 < total <= self.max_batch, f"a batch of {total}")
         require(len({span.slot for span in spans}) == len(spans), "a slot twice in a batch")
-        for slot, position, tokens, outputs in spans:
+        for slot, position, tokens, outputs, _ in spans:
             require(position == len(self._slot(slot)), "positions are not consecutive")
             require(position + len(tokens) <= self.size, "past the context")
             require(self._intact(slot, position), "the window has lost cells")
@@ -176,13 +176,14 @@ class ScriptedModel:
             time.sleep(self.step_seconds)
         self._slide_windows()
         row = 0
-        for slot, _, tokens, outputs in spans:
+        for slot, position, tokens, outputs, more_outputs in spans:
             cells = self._held[slot]
             cells += map(Cell, tokens)
+            wanted = [*more_outputs, *range(len(tokens) - outputs, len(tokens))]
+            history = tuple(cell.token for cell in cells) if wanted else ()
+            for index in wanted:
+                self._rows[row + index] = history[: position + index + 1]
             row += len(tokens)
-            history = tuple(cell.token for cell in cells) if outputs else ()
-            for back in range(outputs):
-                self._rows[row - 1 - back] = history[: len(history) - back]
         self.batches.append(list(spans))
         return True
 

@@ -81,6 +81,11 @@ class Matcher:
         with self._meter:
             return forced.next_bytes(self._threads, 1) == set()
 
+    def next_bytes(self) -> set[int] | None:
+        """The bytes that may come next. None in free text, or if a token may come by its id."""
+        with self._meter:
+            return forced.next_bytes(self._threads, 256)
+
     def is_free(self) -> bool:
         """Whether this is free text: before a trigger has fired, or inside `FreeText`."""
         with self._meter:

@@ -122,11 +122,13 @@ class LlamaContext:
             if not all(0 <= token < self._model.vocab_size for token in span.tokens):
                 raise BackendError("a token is outside the vocabulary")
         start = 0
-        for slot, position, tokens, outputs in spans:
+        for slot, position, tokens, outputs, more_outputs in spans:
             end = start + len(tokens)
             self._tokens[start:end] = tokens
             self._positions[start:end] = np.arange(position, position + len(tokens))
             self._outputs[end - outputs : end] = True
+            for index in more_outputs:
+                self._outputs[start + index] = True
             for row in range(start, end):
                 self._batch.seq_id[row][0] = slot
             start = end

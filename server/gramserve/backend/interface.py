@@ -107,12 +107,13 @@ class Sampler(Protocol):
 
 
 class Span(NamedTuple):
-    """Tokens to append to a slot. The last `outputs` of them get logits."""
+    """Tokens to append to a slot. The last `outputs` of them get logits, and `more_outputs` too."""
 
     slot: int
     position: int
     tokens: Sequence[int]
     outputs: int
+    more_outputs: Sequence[int] = ()  # indexes into `tokens`
 
 
 class Context(Protocol):

@@ -29,6 +29,7 @@ from gramserve.chat.parser import (
     ReplyParser,
 )
 from gramserve.chat.template import read_template
+from gramserve.chat.values import Option, Spelling, Value, answer_values, call_values
 
 __all__ = [
     "DIALECTS",
@@ -41,10 +42,15 @@ __all__ = [
     "Conversation",
     "Delta",
     "Message",
+    "Option",
     "ReasoningDelta",
     "ReplyParser",
+    "Spelling",
     "Tool",
     "ToolCall",
     "Turn",
+    "Value",
+    "answer_values",
+    "call_values",
     "read_template",
 ]

@@ -41,6 +41,9 @@ class Turn:
         """A fresh parser, for one choice."""
         return ReplyParser(self._spec)
 
+    def arguments_of(self, tool: str) -> grammask.JsonSchema:
+        return self._spec.tools[tool]
+
     def tool_at_fault(self, constraint: object) -> str | None:
         """The name of the tool that a grammask error's or warning's `.constraint` belongs to."""
         tools = self._spec.tools.items()

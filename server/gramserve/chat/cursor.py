@@ -45,9 +45,16 @@ class Markers:
 class Cursor:
     def __init__(self) -> None:
         self._unread: deque[str] = deque()
+        self._added = 0
         self._ended = False
 
+    @property
+    def position(self) -> int:
+        """How many characters have been read."""
+        return self._added - len(self._unread)
+
     def add(self, text: str) -> None:
+        self._added += len(text)
         self._unread.extend(text)
 
     def end(self) -> None:

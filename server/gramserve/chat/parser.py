@@ -35,6 +35,7 @@ class CallStart:
     index: int
     id: str
     name: str
+    offset: int  # where its arguments begin, in characters of the whole reply
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,8 @@ class _Reading:
 
     def _read_calls(self) -> Waiting[None]:
         while (name := (yield from self._next_head())) in self._spec.tools:
-            self._deltas.append(CallStart(self._calls, f"call_{secrets.token_hex(12)}", name))
+            call_id = f"call_{secrets.token_hex(12)}"
+            self._deltas.append(CallStart(self._calls, call_id, name, self._cursor.position))
             self._calls += 1
             yield from read_arguments(self._cursor, self._spec, name, self._arguments)
 

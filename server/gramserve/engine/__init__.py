@@ -11,11 +11,13 @@ from gramserve.engine.events import (
     Event,
     Failure,
     Finish,
+    Score,
     Stats,
     Stream,
     Token,
     TokenKind,
 )
+from gramserve.engine.prefix_cache import common_prefix
 from gramserve.engine.request import Request, Thinking, check_length
 
 __all__ = [
@@ -27,10 +29,12 @@ __all__ = [
     "Finish",
     "Health",
     "Request",
+    "Score",
     "Stats",
     "Stream",
     "Thinking",
     "Token",
     "TokenKind",
     "check_length",
+    "common_prefix",
 ]

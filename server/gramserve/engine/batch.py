@@ -5,7 +5,7 @@ so there is always a token to evaluate.
 """
 
 import time
-from itertools import islice
+from itertools import islice, takewhile
 
 from gramserve.backend.interface import Context, Span
 from gramserve.engine.drafts import MAX_DRAFT, Drafter
@@ -28,7 +28,12 @@ class Running:
     """A sequence that has a slot."""
 
     def __init__(
-        self, sequence: Sequence, reply: Reply, slot: Slot, drafter: Drafter | None
+        self,
+        sequence: Sequence,
+        reply: Reply,
+        slot: Slot,
+        drafter: Drafter | None,
+        context: Context,
     ) -> None:
         self.sequence = sequence
         self.reply = reply
@@ -36,11 +41,12 @@ class Running:
         self.generating = False  # its prompt has been evaluated
         self.suspect = False  # it was in a batch that failed
         self._drafter = drafter
+        self._context = context
         self._on_time = True  # its grammar's last task ended in time
 
     @property
     def pending(self) -> int:
-        return len(self.reply.tokens) - len(self.slot.tokens)
+        return self.reply.needed - len(self.slot.tokens)
 
     @property
     def to_checkpoint(self) -> int:
@@ -48,10 +54,14 @@ class Running:
         return len(self.sequence.request.prompt) - CHECKPOINT_MARGIN - len(self.slot.tokens)
 
     def span(self, count: int) -> Span:
-        """The next `count` pending tokens, with logits if they are the last."""
-        position = len(self.slot.tokens)
-        tokens = self.reply.tokens[position : position + count]
-        return Span(self.slot.number, position, tokens, outputs=int(count == self.pending))
+        """The next `count` pending tokens, with logits where a score or a choice needs them."""
+        start, reply = len(self.slot.tokens), self.reply
+        owed = (each.position - 1 - start for each in reply.scorer.owed)
+        scored = list(takewhile(lambda index: index < count, owed))
+        chooses = count == self.pending and not reply.reason
+        return Span(
+            self.slot.number, start, reply.tokens[start : start + count], int(chooses), scored
+        )
 
     def lookahead(self, limit: int, sequences: int, grammar_threads: GrammarThreads) -> list[int]:
         """Tokens worth evaluating after the pending ones: forced ones, or else a draft."""
@@ -72,9 +82,15 @@ class Running:
         return draft if self._on_time else []
 
     def resume(self, slots: SlotPool) -> None:
-        """If a late grammar task appended nothing, evaluate the last token again for its logits."""
-        if not self.pending:
-            slots.rewind(self.slot, len(self.slot.tokens) - 1)
+        """A late grammar task may need logits that are gone. Their tokens are evaluated again."""
+        if len(self.slot.tokens) > self.reply.reusable:
+            slots.rewind(self.slot, self.reply.reusable)
+
+    def pay_scores(self, end_row: int, agreed: int) -> None:
+        """Score the positions that follow the slot's first `agreed` tokens."""
+        scorer = self.reply.scorer
+        while scorer.owed and (position := scorer.owed[0].position) <= agreed:
+            scorer.pay(self._context.logits(end_row - (len(self.slot.tokens) - position) - 1))
 
     def settle(
         self, end_row: int, slots: SlotPool, stats: Stats, grammar_threads: GrammarThreads
@@ -92,6 +108,7 @@ class Running:
                 break
             while agreed < min(len(tokens), len(held)) and tokens[agreed] == held[agreed]:
                 agreed += 1
+            self.pay_scores(end_row, agreed)
         stats.rejected_drafts += len(held) - agreed
         slots.rewind(self.slot, agreed)
 
@@ -140,5 +157,5 @@ class BatchPlanner:
     def _wanted(self, run: Running) -> int:
         # A model that cannot rewind pauses at the checkpoint, so that its state can be cached.
         if not self._context.rewinds and run.to_checkpoint > 0:
-            return run.to_checkpoint
+            return min(run.to_checkpoint, run.pending)
         return run.pending

@@ -58,7 +58,8 @@ class Engine:
         with self._changed:
             if self._health != "ok":
                 raise JobError("unavailable", "The server is shutting down.")
-            if self._waiting() + len(self._scheduler.running) + request.n > capacity:
+            is_full = self._waiting() + len(self._scheduler.running) + request.n > capacity
+            if is_full and request.scored_prompt is None:
                 raise JobError("queue_full", "Too many requests are waiting. Try again shortly.")
             stream = Stream(request.n)
             self._arrivals += (Sequence(request, choice, stream) for choice in range(request.n))
@@ -119,7 +120,8 @@ class Engine:
                 self._changed.wait_for(lambda: self._arrivals or self._health != "ok")
             elif not self._arrivals and scheduler.held_up:
                 self._changed.wait(POLL_SECONDS)
-            scheduler.waiting += self._arrivals
+            for sequence in self._arrivals:
+                scheduler.enqueue(sequence)
             self._arrivals.clear()
             busy = bool(scheduler.running or scheduler.waiting)
             return busy and time.monotonic() < self._deadline
@@ -182,6 +184,7 @@ class _Loop:
             end_row += len(span.tokens)
             run.slot.tokens += span.tokens
             with run.sequence.isolated():
+                run.pay_scores(end_row, min(len(run.slot.tokens), len(run.reply.tokens)))
                 if span.outputs and not run.sequence.done:
                     self.grammar_threads.start_clock(len(batch))
                     run.settle(end_row, self._slots, self._stats, self.grammar_threads)

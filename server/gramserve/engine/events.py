@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gramserve.errors import JobErrorCode
 
@@ -44,6 +44,22 @@ class Token:
     top: tuple[Candidate, ...] = ()  # with logprobs: the likeliest tokens, best first
     wanted: Candidate | None = None  # with a trace: the model's favourite, if the mask refused it
     trigger: bool = False  # with a trace: free text ended, and a constraint began, in this token
+
+
+class Alternative(NamedTuple):
+    piece: bytes  # empty for end-of-text
+    probability: float  # the model's own: before mask, bias and temperature
+    allowed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """What the model would have written at one position, and what the constraint allowed."""
+
+    position: int  # counted from the start of the prompt
+    taken: float  # the probability of the token that stands there
+    allowed: float  # that of all allowed tokens together
+    alternatives: tuple[Alternative, ...]  # the likeliest, the likeliest allowed, and the one taken
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +97,8 @@ class Finish:
     usage: Usage
     timings: Timings
     stop_string: str | None = None
+    tokens: tuple[int, ...] = ()  # with scores: the prompt's, and then the reply's
+    scores: tuple[Score, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,8 +63,9 @@ class SlotPool:
         self._share(source, slot, length)
         return slot
 
-    def release(self, slot: Slot) -> None:
-        self._idle.append(slot)
+    def release(self, slot: Slot, keep: bool = True) -> None:
+        """Tokens that nobody is likely to `keep` asking for are the first to be evicted."""
+        self._idle.insert(len(self._idle) if keep else 0, slot)
 
     def checkpoint(self, source: Slot) -> None:
         """Cache a lent slot's present state, for a model that cannot return to it later."""

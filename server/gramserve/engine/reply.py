@@ -3,7 +3,7 @@
 Invariants:
 - Every token goes through the matcher before it joins the reply, whoever chose it.
 - Between calls, a reply has either ended or needs the logits that follow `tokens`. If it will
-  sample from them, its mask is ready.
+  sample from them, its mask is ready. Either way, earlier positions may be owed a score.
 - With `on_limit="close"`, a valid ending always fits in the room that is left.
 """
 
@@ -23,6 +23,7 @@ from gramserve.backend.interface import Backend, BackendError, Logits
 from gramserve.engine.events import Stats, TokenKind
 from gramserve.engine.logprobs import Reporter
 from gramserve.engine.request import Request
+from gramserve.engine.scores import Scorer
 from gramserve.engine.text import ReplyText, ThinkingTracker
 
 # Forced tokens to append in one step. A grammar can force millions, and others are waiting.
@@ -51,9 +52,28 @@ class Reply:
         self._closing = False
         reports = request.trace or request.logprobs is not None
         self._reporter = Reporter(request, backend.tokenizer) if reports else None
+        self.scorer = Scorer(self._pieces)
+        if request.scored_prompt is not None:
+            for position in range(len(self.tokens) - request.scored_prompt, len(self.tokens)):
+                self.scorer.owe(position, self.tokens[position], None)
+            self.scorer.owe(len(self.tokens), None, None)
         self._sampler = backend.context.sampler(
             request.sampling, _seed(request.sampling.seed, choice)
         )
+
+    @property
+    def finished(self) -> bool:
+        return self.reason is not None and not self.scorer.owed
+
+    @property
+    def needed(self) -> int:
+        """How many of `tokens` the model must evaluate. After the end, only scores need any."""
+        return self.scorer.owed[-1].position if self.reason else len(self.tokens)
+
+    @property
+    def reusable(self) -> int:
+        """How many of `tokens` may come from the cache: those whose logits nobody needs."""
+        return (self.scorer.owed[0].position if self.scorer.owed else len(self.tokens)) - 1
 
     def start(self) -> None:
         if grammar := self._request.grammar:
@@ -65,7 +85,9 @@ class Reply:
 
         Returns the work of appending it, which needs the grammar and no longer the context.
         """
-        logits = self._context.logits(row).copy() if self._reporter else None
+        logits = (
+            self._context.logits(row).copy() if self._reporter or self._request.scores else None
+        )
         if self.forced:
             return partial(self._take, self.forced.popleft(), "forced", logits)
         token = self._sampler.sample(row, self._mask if self.matcher else None)
@@ -77,6 +99,7 @@ class Reply:
     def _take(self, token: int, kind: TokenKind, logits: Logits | None) -> None:
         if token in self._end_ids:
             self._advanced(token)
+            self._score(None, logits)
             self._end("stop")
         else:
             self._append(token, kind, logits)
@@ -103,6 +126,7 @@ class Reply:
         if self._closing:
             self._end("length")
         elif self.matcher and self.matcher.must_end():
+            self._score(None, None)
             self._end("stop")
         elif not self.room:
             self._end("length")
@@ -132,6 +156,7 @@ class Reply:
             self._closing = True
             self.forced = deque(before.closing_tokens())
             return
+        self._score(token, logits)
         self.matcher = after
         self.tokens.append(token)
         self.room -= 1
@@ -144,6 +169,20 @@ class Reply:
         self.text.add(self._pieces[token], before, report)
         if self.text.stop_string is not None:
             self._end("stop")
+
+    def _score(self, token: int | None, logits: Logits | None) -> None:
+        """Before the token is appended. None is the end of the text."""
+        if not (self._request.scores and self.matcher) or self.matcher.is_free():
+            return
+        if logits is not None or self.scorer.is_worth_logits(token):
+            mask = np.empty_like(self._mask)
+            self.matcher.fill_bitmask(mask)
+            if logits is None:
+                self.scorer.owe(len(self.tokens), token, mask)
+            else:
+                self.scorer.add(len(self.tokens), token, mask, logits)
+        if token is not None:
+            self.scorer.follow(token)
 
     def _advanced(self, token: int) -> grammask.Matcher | None:
         if self.matcher is None:

@@ -43,6 +43,10 @@ class Request:
     logprobs: int | None = None  # None: off; otherwise how many alternatives to list
     thinking: Thinking | None = None
     trace: bool = False
+    scores: bool = False  # of the reply's constrained tokens, for confidence
+    # Makes it a question about a reply that has just ended: the scores of the prompt's last so
+    # many tokens, and of what would follow. It goes ahead of the queue, whose turn it has had.
+    scored_prompt: int | None = None
 
     def token_limit(self, context_size: int) -> int:
         room = context_size - len(self.prompt)

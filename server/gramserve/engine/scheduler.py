@@ -1,7 +1,8 @@
 """Decides which sequences have a slot.
 
 Invariants:
-- Sequences start in order of arrival, but for those that wait for a shared prefix or a reader.
+- Sequences start in order of arrival, but for those that wait for a shared prefix or a reader,
+  and for questions about a reply that has just ended, which go first.
 - The oldest running sequence is never preempted and always fits, so every request ends.
 """
 
@@ -44,6 +45,12 @@ class Scheduler:
             return all(run.sequence.busy for run in self.running)
         waiting = self.waiting
         return any(each.busy for each in waiting) or all(each.stream.backed_up for each in waiting)
+
+    def enqueue(self, sequence: Sequence) -> None:
+        if sequence.request.scored_prompt is None:
+            self.waiting.append(sequence)
+        else:
+            self.waiting.appendleft(sequence)
 
     def admit(self) -> None:
         deadline = time.perf_counter() + MAX_ADMIT_SECONDS
@@ -89,13 +96,13 @@ class Scheduler:
     def _suspend(self, run: Running) -> None:
         self.waiting.appendleft(run.sequence)
         self.running.remove(run)
-        self.slots.release(run.slot)
+        self.slots.release(run.slot, keep=run.sequence.request.scored_prompt is None)
 
     def _try_to_run(self, sequence: Sequence) -> None:
         reply = sequence.reply or self._start(sequence)
         if sequence.busy or sequence.done:  # all of it may have been forced
             return
-        prefix = reply.tokens[:-1]  # the last token is always evaluated, for its logits
+        prefix = reply.tokens[: reply.reusable]
         if any(
             common_prefix(prefix, run.reply.tokens) > len(run.slot.tokens)
             for run in self.running
@@ -113,7 +120,7 @@ class Scheduler:
             self._stats.cached_tokens += sequence.cached_tokens
         vocabulary = sequence.request.vocabulary
         drafter = Drafter(vocabulary, self._draft_stats) if self._context.rewinds else None
-        self.running.append(Running(sequence, reply, slot, drafter))
+        self.running.append(Running(sequence, reply, slot, drafter, self._context))
         self.waiting.remove(sequence)
 
     def _start(self, sequence: Sequence) -> Reply:

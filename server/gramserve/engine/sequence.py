@@ -28,7 +28,7 @@ class Sequence:
 
     @property
     def done(self) -> bool:
-        return not self.busy and (self.stream.ended or bool(self.reply and self.reply.reason))
+        return not self.busy and (self.stream.ended or bool(self.reply and self.reply.finished))
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
@@ -50,9 +50,20 @@ class Sequence:
         text, tokens = self.reply.text.take()
         if text or tokens:
             self.stream.put(Delta(self.choice, text, tokens))
-        if reason := self.reply.reason:
-            usage, stop_string = self._usage(self.reply), self.reply.text.stop_string
-            self.stream.put(Finish(self.choice, reason, usage, self._timings(), stop_string))
+        reply = self.reply
+        if reply.reason and reply.finished:
+            scores = reply.scorer.scores
+            self.stream.put(
+                Finish(
+                    self.choice,
+                    reply.reason,
+                    self._usage(reply),
+                    self._timings(),
+                    reply.text.stop_string,
+                    tokens=tuple(reply.tokens) if scores else (),
+                    scores=scores,
+                )
+            )
 
     def close(self) -> None:
         self.publish()

@@ -115,6 +115,7 @@ class ConstraintFields(Closed):
     triggers: list[Trigger] = Field([], max_length=limits.TRIGGERS)
     json_options: JsonOptions = JsonOptions()
     on_limit: Literal["truncate", "close"] = "truncate"
+    confidence: bool = False
 
     # vLLM's, SGLang's and llama-server's.
     structured_outputs: StructuredOutputs | None = None

@@ -189,5 +189,6 @@ class GenerationFields(ConstraintFields):
             on_limit=self.on_limit,
             logprobs=logprobs,
             trace=trace,
+            confidence=self.confidence,
             preserved_tokens=tuple(self.preserved_tokens),
         )

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from gramserve.protocols.errors import ErrorBody, RequestError
 from gramserve.protocols.fields import GenerationFields
-from gramserve.runtime import Event, Piece, Start, Token, TokenKind, Totals
+from gramserve.runtime import Confidence, Event, Piece, Start, Token, TokenKind, Totals
 
 Payload = Mapping[str, Any]
 
@@ -35,6 +35,15 @@ class Relaxation(TypedDict):
     message: str
     param: str | None
     location: str | int | None
+
+
+class ValueConfidence(TypedDict):
+    path: str
+    call: NotRequired[int]
+    probability: float
+    overruled: bool
+    wanted: NotRequired[str]
+    options: NotRequired[dict[str, float]]
 
 
 class PromptDetails(TypedDict):
@@ -149,6 +158,25 @@ def logprobs(tokens: Iterable[Token]) -> list[Logprob]:
         for token in tokens
         if token.logprob is not None
     ]
+
+
+def confidence(values: Iterable[Confidence]) -> list[ValueConfidence]:
+    return [_value_confidence(value) for value in values]
+
+
+def _value_confidence(value: Confidence) -> ValueConfidence:
+    entry: ValueConfidence = {
+        "path": value.path,
+        "probability": value.probability,
+        "overruled": value.wanted is not None,
+    }
+    if value.call is not None:
+        entry["call"] = value.call
+    if value.wanted is not None:
+        entry["wanted"] = value.wanted
+    if value.options is not None:
+        entry["options"] = dict(value.options)
+    return entry
 
 
 def trace(tokens: Iterable[Token]) -> list[TracedToken]:

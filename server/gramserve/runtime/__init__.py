@@ -23,6 +23,7 @@ from gramserve.chat import (
 from gramserve.engine import Health, Stats, Token, TokenKind
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.job import (
+    Confidence,
     Event,
     FinishReason,
     Job,
@@ -38,6 +39,7 @@ __all__ = [
     "ArgumentOptions",
     "ArgumentsDelta",
     "CallStart",
+    "Confidence",
     "ContentDelta",
     "Conversation",
     "Event",

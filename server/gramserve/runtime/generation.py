@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import grammask
 from gramserve import chat, engine
 from gramserve.backend import Segment, Tokenizer
 from gramserve.errors import JobError
+from gramserve.runtime.confidence import Assessor
 from gramserve.runtime.job import Event, Job, Piece, Start, Totals
 from gramserve.runtime.workers import in_thread
 
@@ -22,6 +23,7 @@ class Generation:
     _start: Start
     _streams: Sequence[engine.Stream]  # one for each prompt
     _turn: chat.Turn | None  # None: the reply is plain text
+    _assessor: Assessor | None  # None: no confidence was asked for, or nothing is constrained
     _tokenizer: Tokenizer
     _compile_seconds: float
     _cleanup: ExitStack
@@ -46,17 +48,26 @@ class Generation:
             piece = await self._read(readers[choice], event)
             if piece.deltas or piece.tokens or piece.finish_reason:
                 yield piece
-        reasoning = "".join(text for reader in readers for text in reader.reasoning)
+        reasoning = "".join(reader.whole.reasoning() for reader in readers)
         yield await self._totals([finishes[choice] for choice in sorted(finishes)], reasoning)
 
     async def _read(self, reader: "_ChoiceReader", event: engine.Delta | engine.Finish) -> Piece:
         source = self._job.source
-        if not (isinstance(source, chat.Conversation) and source.tools):
-            return reader.read(event)
-        try:  # reading a call may compile its tool's schema
-            return await in_thread(lambda: reader.read(event))
+        try:
+            if isinstance(source, chat.Conversation) and source.tools:
+                piece = await in_thread(
+                    lambda: reader.read(event)
+                )  # it may compile a tool's schema
+            else:
+                piece = reader.read(event)
+            if self._job.confidence and isinstance(event, engine.Finish):
+                piece.confidence = []
+                if self._assessor:
+                    text = "".join(reader.texts)
+                    piece.confidence = await self._assessor.assess(reader.whole, text, event)
         except grammask.TooComplex as error:
             raise JobError("constraint_too_complex", str(error)) from None
+        return piece
 
     def _error(self, failure: engine.Failure) -> JobError:
         is_biased = failure.code == "no_token_allowed" and self._job.sampling.logit_bias
@@ -90,14 +101,15 @@ class _ChoiceReader:
     """Turns one choice's text into content, reasoning and calls."""
 
     def __init__(self, choice: int, turn: chat.Turn | None) -> None:
-        self.reasoning: list[str] = []
-        self._choice = choice
+        self.whole = Piece(choice)  # so far, and with no tokens
+        self.texts: list[str] = []  # as the model wrote them
         self._parser = turn.parser() if turn else None
         self._called = False
 
     def read(self, event: engine.Delta | engine.Finish) -> Piece:
-        piece = Piece(self._choice)
+        piece = Piece(self.whole.choice)
         if isinstance(event, engine.Delta):
+            self.texts.append(event.text)
             piece.tokens += event.tokens
             if self._parser:
                 piece.deltas += self._parser.feed(event.text)
@@ -107,11 +119,10 @@ class _ChoiceReader:
             piece.deltas += self._parser.finish()
 
         self._called |= any(isinstance(delta, chat.CallStart) for delta in piece.deltas)
-        if reasoning := piece.reasoning():
-            self.reasoning.append(reasoning)
         if isinstance(event, engine.Finish):
             called = self._called and event.reason == "stop"
             piece.finish_reason = "tool_calls" if called else event.reason
+        self.whole.extend(replace(piece, tokens=[]))
         return piece
 
 

@@ -3,7 +3,7 @@
 A job's events are one `Start`, the `Piece`s of its choices as they come, and one `Totals`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -32,6 +32,7 @@ class Job:
     on_limit: Literal["truncate", "close"] = "truncate"
     logprobs: int | None = None  # None: off; otherwise how many alternatives to list
     trace: bool = False
+    confidence: bool = False
     preserved_tokens: tuple[str, ...] = ()  # special tokens that must not vanish from the reply
 
 
@@ -53,14 +54,26 @@ class Start:
     relaxations: tuple[Relaxation, ...]
 
 
+@dataclass(frozen=True)
+class Confidence:
+    """Of one scalar value in the answer, or in the arguments of a `call`."""
+
+    path: str  # a JSON Pointer
+    call: int | None
+    probability: float  # the model's, among the values that were allowed
+    wanted: str | None  # if the constraint overruled the model: the value that it had begun
+    options: Mapping[str, float] | None = None  # if there were only a few
+
+
 @dataclass
 class Piece:
-    """More of one choice. Its last piece has a finish reason."""
+    """More of one choice. Its last piece has a finish reason, and its confidence if asked."""
 
     choice: int
     deltas: list[chat.Delta] = field(default_factory=list)
     tokens: list[engine.Token] = field(default_factory=list)  # with logprobs or a trace
     finish_reason: FinishReason | None = None
+    confidence: list[Confidence] | None = None
 
     def content(self) -> str:
         return "".join(d.text for d in self.deltas if isinstance(d, chat.ContentDelta))
@@ -68,10 +81,20 @@ class Piece:
     def reasoning(self) -> str:
         return "".join(d.text for d in self.deltas if isinstance(d, chat.ReasoningDelta))
 
+    def arguments(self) -> dict[int, str]:
+        """The text of each call that this piece starts or extends, by the call's index."""
+        fragments: dict[int, list[str]] = {}
+        for delta in self.deltas:
+            if isinstance(delta, chat.CallStart):
+                fragments[delta.index] = []
+            elif isinstance(delta, chat.ArgumentsDelta):
+                fragments.setdefault(delta.index, []).append(delta.text)
+        return {index: "".join(texts) for index, texts in fragments.items()}
+
     def extend(self, later: "Piece") -> None:
         self.deltas += later.deltas
         self.tokens += later.tokens
-        self.finish_reason = later.finish_reason
+        self.finish_reason, self.confidence = later.finish_reason, later.confidence
 
 
 @dataclass(frozen=True)

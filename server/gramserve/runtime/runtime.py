@@ -15,6 +15,7 @@ from gramserve.backend import Backend, BackendError, Segment
 from gramserve.backend.load import load_backend
 from gramserve.errors import JobError, JobErrorCode, LoadError
 from gramserve.models import resolve_model
+from gramserve.runtime.confidence import Assessor
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
 from gramserve.runtime.job import Job, Relaxation, Start
@@ -123,11 +124,15 @@ class Runtime:
                     len(streams) * job.n,
                     _relaxations(grammar, job, plan.turn),
                 )
+                assessor = None
+                if grammar and job.confidence:
+                    assessor = Assessor(job, plan.turn, grammar, plan.vocabulary, self.engine)
                 return Generation(
                     job,
                     start,
                     streams,
                     plan.turn,
+                    assessor,
                     self.tokenizer,
                     compile_seconds,
                     cleanup.pop_all(),
@@ -188,6 +193,7 @@ class Runtime:
                 logprobs=job.logprobs,
                 thinking=_thinking(job, plan.turn),
                 trace=job.trace,
+                scores=job.confidence,
             )
             streams.append(self.engine.submit(request))
             at_close(streams[-1].cancel)

@@ -8,7 +8,6 @@ from typing import Literal
 
 import jsonschema
 import pydantic
-import pytest
 
 from tests.server.api.samples import record, tool
 

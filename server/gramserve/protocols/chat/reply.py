@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 from gramserve.protocols import replies
 from gramserve.protocols.chat.request import ChatRequest
 from gramserve.protocols.replies import ChoicesWriter, Completion
-from gramserve.runtime import ArgumentsDelta, CallStart, FinishReason, Piece
+from gramserve.runtime import CallStart, FinishReason, Piece
 
 
 class FunctionCall(TypedDict):
@@ -37,6 +37,7 @@ class _Choice(TypedDict):
     finish_reason: FinishReason | None
     logprobs: ChatLogprobs | None
     trace: NotRequired[list[replies.TracedToken]]
+    confidence: NotRequired[list[replies.ValueConfidence]]
 
 
 class ChatChoice(_Choice):
@@ -57,7 +58,7 @@ class ChatWriter(ChoicesWriter[ChatChoice, ChunkChoice]):
     _request: ChatRequest
 
     def whole_choice(self, piece: Piece) -> ChatChoice:
-        starts, arguments = _calls(piece)
+        starts, arguments = _starts(piece), piece.arguments()
         content = piece.content() or (None if starts else "")
         message: AssistantMessage = {"role": "assistant", "content": content}
         if reasoning := piece.reasoning():
@@ -73,7 +74,7 @@ class ChatWriter(ChoicesWriter[ChatChoice, ChunkChoice]):
         return {"index": choice, "finish_reason": None, "logprobs": None, "delta": delta}
 
     def chunk_choice(self, piece: Piece) -> ChunkChoice:
-        starts, arguments = _calls(piece)
+        starts, arguments = _starts(piece), piece.arguments()
         calls = [
             {"index": index, **_call(starts[index], text)}
             if index in starts
@@ -97,20 +98,13 @@ class ChatWriter(ChoicesWriter[ChatChoice, ChunkChoice]):
             choice["logprobs"] = {"content": replies.logprobs(piece.tokens)}
         if self._request.trace:
             choice["trace"] = replies.trace(piece.tokens)
+        if piece.confidence is not None:
+            choice["confidence"] = replies.confidence(piece.confidence)
         return choice
 
 
-def _calls(piece: Piece) -> tuple[dict[int, CallStart], dict[int, str]]:
-    """The calls that start in a piece, and the arguments of each call that it touches."""
-    starts = {}
-    fragments: dict[int, list[str]] = {}
-    for delta in piece.deltas:
-        if isinstance(delta, CallStart):
-            starts[delta.index] = delta
-            fragments[delta.index] = []
-        elif isinstance(delta, ArgumentsDelta):
-            fragments.setdefault(delta.index, []).append(delta.text)
-    return starts, {index: "".join(texts) for index, texts in fragments.items()}
+def _starts(piece: Piece) -> dict[int, CallStart]:
+    return {delta.index: delta for delta in piece.deltas if isinstance(delta, CallStart)}
 
 
 def _call(start: CallStart, arguments: str) -> ToolCall:

@@ -59,6 +59,7 @@ class TextChoice(TypedDict):
     finish_reason: FinishReason | None
     logprobs: TextLogprobs | None
     trace: NotRequired[list[replies.TracedToken]]
+    confidence: NotRequired[list[replies.ValueConfidence]]
 
 
 TextCompletion = Completion[TextChoice]
@@ -85,6 +86,8 @@ class CompletionWriter(ChoicesWriter[TextChoice, TextChoice]):
         }
         if self._request.trace:
             choice["trace"] = replies.trace(piece.tokens)
+        if piece.confidence is not None:
+            choice["confidence"] = replies.confidence(piece.confidence)
         return choice
 
     def _logprobs(self, piece: Piece) -> TextLogprobs:

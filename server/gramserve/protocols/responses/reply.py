@@ -50,6 +50,7 @@ class Response(TypedDict):
     tools: list[dict[str, Any]]
     top_p: float
     warnings: NotRequired[list[replies.Relaxation]]
+    confidence: NotRequired[list[replies.ValueConfidence]]
     timings: NotRequired[replies.Timings]
 
 
@@ -61,7 +62,6 @@ class ResponseWriter:
         self._id = request_id
         self._numbers = itertools.count()
         self._items: list[items.Item] = []
-        self._status: items.Status = "completed"
         self._logprobs: list[replies.Logprob] = []  # of text that the parser still holds back
 
     def whole(self, events: Sequence[Event]) -> Response:
@@ -92,10 +92,10 @@ class ResponseWriter:
                 yield {"type": "response.created", "response": self._response("in_progress")}
                 yield {"type": "response.in_progress", "response": self._response("in_progress")}
             case Piece():
-                self._status = "incomplete" if event.finish_reason == "length" else "completed"
+                self._last = event
                 yield from self._extend(event)
             case Totals():
-                yield from self._finish(self._status, event)
+                yield from self._finish(self._last, event)
 
     def _extend(self, piece: Piece) -> Iterator[StreamEvent]:
         self._logprobs += replies.logprobs(piece.tokens)
@@ -119,7 +119,8 @@ class ResponseWriter:
         self._items.append(item)
         yield from item.open()
 
-    def _finish(self, status: items.Status, totals: Totals) -> Iterator[StreamEvent]:
+    def _finish(self, last: Piece, totals: Totals) -> Iterator[StreamEvent]:
+        status: items.Status = "incomplete" if last.finish_reason == "length" else "completed"
         answered = any(not isinstance(item, items.Reasoning) for item in self._items)
         if status == "completed" and not answered:  # to clients, no message is not an empty one
             yield from self._open(items.Message(*self._place()))
@@ -131,6 +132,8 @@ class ResponseWriter:
             _usage(replies.usage(totals)),
             replies.timings(totals),
         )
+        if last.confidence is not None:
+            response["confidence"] = replies.confidence(last.confidence)
         yield {"type": f"response.{status}", "response": response}
 
     def _response(self, status: ResponseStatus) -> Response:
