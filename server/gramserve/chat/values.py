@@ -102,7 +102,10 @@ def answer_values(
     if isinstance(constraint, grammask.Lazy):
         assert not isinstance(constraint.constraint, str)
         constraint = constraint.constraint
-        start = _trigger_start(constraint, reply, start, max(start, constrained_from))
+        found = _trigger_start(constraint, reply, start, max(start, constrained_from))
+        if found is None:
+            return []
+        start = found
     text = reply[start:]
     if isinstance(constraint, grammask.JsonSchema):
         return list(_json_values(text, is_whole, constraint, reply, start, None))
@@ -118,14 +121,16 @@ def call_values(
     return list(_json_values(arguments.encode(), False, schema, reply, start, call))
 
 
-def _trigger_start(constraint: grammask.Constraint, reply: bytes, first: int, fired: int) -> int:
-    """A trigger may be the start of the constrained text, as `{"name"` is."""
+def _trigger_start(
+    constraint: grammask.Constraint, reply: bytes, first: int, fired: int
+) -> int | None:
+    """A trigger may be the start of the constrained text, as `{"name"` is. None if cut short."""
     earlier = range(fired, max(first, fired - _MAX_TRIGGER_BYTES) - 1, -1)
     if isinstance(constraint, grammask.Choice):
         options = {option.encode() for option in constraint.options}
-        return next((start for start in earlier if reply[start:] in options), fired)
+        return next((start for start in earlier if reply[start:] in options), None)
     if isinstance(constraint, grammask.JsonSchema):
-        return next((start for start in earlier if _is_json(reply[start:])), fired)
+        return next((start for start in earlier if _is_json(reply[start:])), None)
     return fired
 
 
@@ -174,14 +179,12 @@ def _keys_and_scalars(text: bytes, is_whole: bool) -> Iterator[tuple[Path, bytes
             case b"{" | b"[", _:
                 expects_key = token == b"{"
                 path.append("" if expects_key else 0)
-            case b"}" | b"]", [_]:
+            case b"}" | b"]", _:
                 path.pop()
             case b",", [int(index)]:
                 expects_key, path[-1] = False, index + 1
             case b"," | b":", [str()]:
                 expects_key = token == b","
-            case b"}" | b"]" | b"," | b":", _:  # it is the rest of JSON whose start was not found
-                return
             case _ if expects_key:
                 path[-1] = _plain(token)
                 yield tuple(path), token, True

@@ -41,10 +41,11 @@ class Engine:
         self._loop = _Loop(backend, self._stats)
         self._scheduler = self._loop.scheduler
 
-        self._changed = threading.Condition()  # guards the next three
+        self._changed = threading.Condition()  # guards the next four
         self._health: Health = "ok"
         self._arrivals: list[Sequence] = []
         self._deadline = math.inf
+        self._closing = False
 
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
@@ -56,10 +57,13 @@ class Engine:
         if request.n > capacity:
             raise JobError("invalid_value", f"n must be at most {capacity}.", "n")
         with self._changed:
-            if self._health != "ok":
+            is_draining = self._health == "draining" and time.monotonic() < self._deadline
+            if not (
+                self._health == "ok" or (request.is_follow_up and is_draining and not self._closing)
+            ):
                 raise JobError("unavailable", "The server is shutting down.")
             is_full = self._waiting() + len(self._scheduler.running) + request.n > capacity
-            if is_full and request.scored_prompt is None:
+            if is_full and not request.is_follow_up:
                 raise JobError("queue_full", "Too many requests are waiting. Try again shortly.")
             stream = Stream(request.n)
             self._arrivals += (Sequence(request, choice, stream) for choice in range(request.n))
@@ -91,6 +95,9 @@ class Engine:
         """Wait for a drain to end, or fail what is open if none began; then free the context."""
         if self._health == "ok":
             self.drain(0)
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
         self._thread.join()
         with self._changed:
             if self._health == "draining":
@@ -117,7 +124,7 @@ class Engine:
         scheduler = self._scheduler
         with self._changed:
             if not (self._arrivals or scheduler.running or scheduler.waiting):
-                self._changed.wait_for(lambda: self._arrivals or self._health != "ok")
+                self._changed.wait_for(lambda: self._arrivals or self._closing)
             elif not self._arrivals and scheduler.held_up:
                 self._changed.wait(POLL_SECONDS)
             for sequence in self._arrivals:

@@ -44,9 +44,14 @@ class Request:
     thinking: Thinking | None = None
     trace: bool = False
     scores: bool = False  # of the reply's constrained tokens, for confidence
-    # Makes it a question about a reply that has just ended: the scores of the prompt's last so
-    # many tokens, and of what would follow. It goes ahead of the queue, whose turn it has had.
+    # Makes it a follow-up to a reply that has just ended, which asks only for the scores of the
+    # prompt's last so many tokens and of what would come next. That reply has had its turn in the
+    # queue, so this goes first, and during a drain too.
     scored_prompt: int | None = None
+
+    @property
+    def is_follow_up(self) -> bool:
+        return self.scored_prompt is not None
 
     def token_limit(self, context_size: int) -> int:
         room = context_size - len(self.prompt)

@@ -2,7 +2,7 @@
 
 Invariants:
 - Sequences start in order of arrival, but for those that wait for a shared prefix or a reader,
-  and for questions about a reply that has just ended, which go first.
+  and for follow-ups, which go first.
 - The oldest running sequence is never preempted and always fits, so every request ends.
 """
 
@@ -47,10 +47,10 @@ class Scheduler:
         return any(each.busy for each in waiting) or all(each.stream.backed_up for each in waiting)
 
     def enqueue(self, sequence: Sequence) -> None:
-        if sequence.request.scored_prompt is None:
-            self.waiting.append(sequence)
-        else:
+        if sequence.request.is_follow_up:
             self.waiting.appendleft(sequence)
+        else:
+            self.waiting.append(sequence)
 
     def admit(self) -> None:
         deadline = time.perf_counter() + MAX_ADMIT_SECONDS
@@ -96,7 +96,7 @@ class Scheduler:
     def _suspend(self, run: Running) -> None:
         self.waiting.appendleft(run.sequence)
         self.running.remove(run)
-        self.slots.release(run.slot, keep=run.sequence.request.scored_prompt is None)
+        self.slots.release(run.slot, keep=not run.sequence.request.is_follow_up)
 
     def _try_to_run(self, sequence: Sequence) -> None:
         reply = sequence.reply or self._start(sequence)
@@ -117,7 +117,8 @@ class Scheduler:
         if sequence.cached_tokens is None:
             sequence.started_at = time.perf_counter()
             sequence.cached_tokens = min(len(slot.tokens), len(sequence.request.prompt))
-            self._stats.cached_tokens += sequence.cached_tokens
+            if not sequence.request.is_follow_up:
+                self._stats.cached_tokens += sequence.cached_tokens
         vocabulary = sequence.request.vocabulary
         drafter = Drafter(vocabulary, self._draft_stats) if self._context.rewinds else None
         self.running.append(Running(sequence, reply, slot, drafter, self._context))
@@ -126,7 +127,8 @@ class Scheduler:
     def _start(self, sequence: Sequence) -> Reply:
         sequence.started_at = time.perf_counter()
         sequence.reply = Reply(sequence.request, sequence.choice, self._backend, self._stats)
-        self._stats.prompt_tokens += len(sequence.request.prompt)
+        if not sequence.request.is_follow_up:
+            self._stats.prompt_tokens += len(sequence.request.prompt)
         self._grammar_threads.start_clock(len(self.running) + 1)
         self._grammar_threads.run(sequence, sequence.reply.start)
         return sequence.reply

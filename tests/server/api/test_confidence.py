@@ -2,6 +2,7 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +11,7 @@ from gramserve.chat.dialects import PastCall, write_calls
 from gramserve.runtime import Runtime
 from gramserve.settings import Settings
 from tests.server.api.samples import AGE, HELLO, THOUGHT, hermes, record, tool
-from tests.server.live import LiveServer, events
+from tests.server.live import LiveServer, events, wait_for
 from tests.server.scripted import END, ScriptedModel
 
 COLOUR = {"enum": ["red", "redder", "blue"]}
@@ -267,3 +268,17 @@ def test_keys_cost_no_logits_and_no_step(own_server):
     (steps, rows), (steps_asked, rows_asked) = costs
     assert steps_asked == steps
     assert rows_asked <= rows + 4
+
+
+def test_options_are_scored_though_the_queue_is_full_and_the_server_drains(own_server):
+    server = own_server(ScriptedModel(believing({"x": 0.5, "z": 0.5}), parallel=1), max_queue=1)
+    server.model.pause()
+    with ThreadPoolExecutor(2) as pool:
+        asked = [pool.submit(server.chat, choice=["x", "z"], confidence=True) for _ in range(2)]
+        wait_for(lambda: server.engine.stats().running + server.engine.stats().waiting == 2)
+        server.engine.drain(30)
+        server.model.resume()
+    replies = [each.result().json() for each in asked]
+    for reply in replies:
+        assert reply["choices"][0]["confidence"][0]["options"] == {"x": 0.5, "z": 0.5}
+    assert server.engine.stats().prompt_tokens == 2 * replies[0]["usage"]["prompt_tokens"]

@@ -80,3 +80,20 @@ def test_a_crowded_pool_loses_no_request(rig, request):
     results = generate([shared + prompt_of(20, seed) for seed in range(1, 7)], max_tokens=100)
     assert [len(result.ids) for result in results] == [100] * 6
     assert engine.stats().preemptions or "mamba" in request.node.name  # which has no cells
+
+
+def test_the_scores_of_forced_tokens_and_of_a_follow_up(rig):
+    engine, generate = rig
+    vocabulary, prompt = engine.tokenizer.vocabulary(), prompt_of(30, 0)
+    grammar = grammask.compile(grammask.Regex("(abcd [a-h]{2}é;){2}"), vocabulary)
+    [checked] = generate([prompt], grammar=grammar)
+    expected = pytest.approx([token.logprob for token in checked.tokens], abs=0.05)
+    whole, count = (*prompt, *checked.ids), len(checked.ids)
+    [follow_up] = read(engine.submit(Request(whole, vocabulary, max_tokens=0, scored_prompt=count)))
+    assert [math.log(score.taken) for score in follow_up.finish.scores[:-1]] == expected
+
+    forced = grammask.compile(grammask.Choice([checked.text]), vocabulary)
+    [with_logprobs] = generate([prompt], grammar=forced)
+    [scored] = read(engine.submit(Request(prompt, vocabulary, forced, scores=True)))
+    logprobs = [math.log(score.taken) for score in scored.finish.scores[:-1]]
+    assert logprobs == pytest.approx([token.logprob for token in with_logprobs.tokens], abs=0.05)
