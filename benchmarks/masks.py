@@ -22,12 +22,12 @@ from rich.console import Console
 from rich.table import Table
 
 import grammask
-from benchmarks.corpus import maskbench, official_suite, written
 from grammask import arena
 from grammask.automata import charset, encoding
 from grammask.syntax import unicode
 from gramserve.backend.load import load_tokenizer
 from gramserve.backend.model import Model
+from tests.corpus import maskbench, official_suite, written
 from tests.shared import SHARED
 
 CLEAR_CHARACTER_CLASSES = [

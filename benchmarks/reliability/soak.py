@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 
 import httpx2
 
-from benchmarks.oracle import violation
 from benchmarks.reliability.server import LOG, Body, Server, events, serving
 from benchmarks.reliability.traffic import TOOLS, Case, Traffic
+from tests.oracle import violation
 
 # What a request with a schema from the corpus may be told.
 FAIR_REFUSALS = {

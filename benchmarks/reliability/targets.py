@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import jsonschema
 
 import grammask
-from benchmarks.corpus import official_suite
-from benchmarks.oracle import violation
-from benchmarks.walks import OPTIONS, walk
 from gramserve import chat
 from gramserve.protocols.body import parse_body
 from gramserve.protocols.chat.request import ChatRequest
 from gramserve.protocols.completions import CompletionRequest
 from gramserve.protocols.errors import RequestError
 from gramserve.protocols.responses.request import ResponseRequest
+from tests.corpus import official_suite
+from tests.oracle import violation
 from tests.server.api.samples import AGE, HELLO, record
 from tests.server.chat.support import BELL, THINKER, Played, chat_in, parse
 from tests.shared import SHARED
+from tests.walks import OPTIONS, walk
 
 # Small budgets give more inputs a second, and reach the refusals as well.
 LIMITS = grammask.Limits(compile_work=50_000, mask_work=50_000)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from benchmarks.corpus import maskbench
-from benchmarks.oracle import violation
 from benchmarks.reliability.server import CHAT, Body
+from tests.corpus import maskbench
+from tests.oracle import violation
 from tests.server.api.samples import HELLO, WEATHER, record, schema_format, tool
 from tests.shared import SHARED
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from grammask.constraints import Constraint, Trigger
+from grammask.constraints import Constraint, Trigger
 
 Location = str | int | None
 """A JSON Pointer into a schema, or a byte offset into a regex or grammar."""

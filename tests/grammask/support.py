@@ -6,9 +6,9 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 
 import grammask
-from benchmarks.walks import allowed_tokens
 from gramserve.backend.load import load_tokenizer
 from tests.shared import shared_path
+from tests.walks import allowed_tokens
 
 # They straddle lexemes, close one key or item and open the next, and hold parts of characters.
 AWKWARD = [

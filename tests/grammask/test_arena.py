@@ -9,12 +9,12 @@ from contextlib import suppress
 import pytest
 
 import grammask
-from benchmarks.corpus import maskbench, official_suite
-from benchmarks.walks import walk
 from grammask import FreeText, Gbnf, JsonSchema, Lazy, Pattern, Regex, Repeat, Tagged, arena
 from grammask.automata import terms
+from tests.corpus import maskbench, official_suite
 from tests.grammask.support import EOS, TINY, accepts, compiled, exact_walk
 from tests.shared import shared_path
+from tests.walks import walk
 
 TREE = {"properties": {"a": {"multipleOf": 7}, "b": {"items": {"$ref": "#"}}}, "minProperties": 2}
 CONSTRAINTS = [

@@ -6,11 +6,11 @@ import random
 import pytest
 
 import grammask
-from benchmarks.corpus import maskbench, official_suite, written
-from benchmarks.oracle import violation
-from benchmarks.walks import OPTIONS, walk
+from tests.corpus import maskbench, official_suite, written
 from tests.grammask.support import accepts, compiled, vocabulary
+from tests.oracle import violation
 from tests.shared import shared_path
+from tests.walks import OPTIONS, walk
 
 # Raise these when the engine gets better. A refusal counts as wrong.
 SUITE_RIGHT = 1024

@@ -8,10 +8,10 @@ from functools import reduce
 import pytest
 
 import grammask
-from benchmarks.walks import allowed_tokens
 from grammask import Gbnf, JsonSchema, Limits, Regex, TooComplex, memo
 from grammask.automata import encoding
 from tests.grammask.support import TINY, accepts, compiled
+from tests.walks import allowed_tokens
 
 
 def shared_reference(levels):

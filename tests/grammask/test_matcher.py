@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import grammask
-from benchmarks.walks import allowed_tokens
 from grammask import Choice, JsonSchema, Regex
 from grammask.automata import terms
 from tests.grammask.support import EOS, PIECES, TINY, after, allowed, compiled, spelled, vocabulary
+from tests.walks import allowed_tokens
 
 PERSON = JsonSchema(
     {

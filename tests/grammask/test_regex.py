@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grammask
-from benchmarks.walks import allowed_tokens, walk
 from grammask import Choice, Regex
 from tests.grammask.support import (
     EOS,
@@ -23,6 +22,7 @@ from tests.grammask.support import (
     seeded,
     vocabulary,
 )
+from tests.walks import allowed_tokens, walk
 
 REPEATS = st.sampled_from(["*", "+", "?", "{2}", "{1,3}", "{2,}", "*?", "{,2}?"])
 

@@ -5,10 +5,10 @@ import random
 import pytest
 
 import grammask
-from benchmarks.oracle import violation
 from grammask import BareKeys, JsonSchema, Tagged
 from grammask.schema import formats
 from tests.grammask.support import accepts, after, allowed_pieces, compiled, exact_walk
+from tests.oracle import violation
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 PAIR = {"type": "object", "properties": {"a": INTEGER, "b": INTEGER}}

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grammask
-from benchmarks.oracle import violation
-from benchmarks.walks import walk
 from grammask import JsonSchema
 from tests.grammask.support import compiled, exact_walk, seeded, vocabulary
+from tests.oracle import violation
+from tests.walks import walk
 
 SCALARS = [None, True, False, 0, 1, 2, -3, 12, 0.5, "", "a", "b", "ab", "ba1"]
 KEYS = ["a", "b", "ab"]

@@ -11,7 +11,8 @@ from grammask.limits import spend
 from grammask.schema.document import Document, Keyword, KeywordError
 from grammask.schema.keywords import NEGATING
 from grammask.schema.reader import Reader
-from grammask.schema.writing.values import Writer
+from grammask.schema.writing.root import write
+from grammask.schema.writing.values import Values
 
 _LEANS_ON = {
     "properties": "additionalProperties",
@@ -30,12 +31,12 @@ def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Rema
     document, options = Document(schema), constraint
     relaxed: dict[tuple[int, str], Remark] = {}
     while True:
-        reader, writer = Reader(document, relaxed.keys()), Writer(options)
+        reader, values = Reader(document, relaxed.keys()), Values(options)
         root = reader.read()
         errors = reader.errors
         if not errors:
             try:
-                symbol = writer.document(root)
+                symbol = write(root, values)
                 break
             except KeywordError as error:
                 errors = [error.detached()]
@@ -55,7 +56,7 @@ def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Rema
     for keyword in reader.unknown_formats:
         message = f"format: {keyword.subschema.fields['format']!r:.80} is not a standard format"
         notes.append(Remark(f"{message}, so it asks nothing", keyword.pointer, constraint))
-    notes += [Remark(message, pointer, constraint) for message, pointer in writer.narrowings]
+    notes += [Remark(message, pointer, constraint) for message, pointer in values.narrowings]
     return symbol
 
 

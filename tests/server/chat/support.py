@@ -8,7 +8,6 @@ from functools import cache
 import numpy as np
 
 import grammask
-from benchmarks.walks import allowed_tokens
 from gramserve.chat import (
     ArgumentsDelta,
     CallStart,
@@ -20,6 +19,7 @@ from gramserve.chat import (
 )
 from tests.server.scripted import CHATML, ScriptedTokenizer
 from tests.shared import shared_path
+from tests.walks import allowed_tokens
 
 # Each template, with the dialect that its model speaks and the text that ends its turn.
 TEMPLATES = {

@@ -107,6 +107,10 @@ class Node(Owned):
         self.subtracts: Node | None = None
         own(self)
 
+    def define(self, shapes: Shapes) -> None:
+        """For a node that was made with nothing to evaluate."""
+        self._shapes = shapes
+
     @property
     def shapes(self) -> Shapes:
         if self._shapes is None:
@@ -179,14 +183,11 @@ class Node(Owned):
         return all((self & failure).is_empty() for failure in other.ways_to_fail())
 
 
-def _everything() -> Shapes:
-    from grammask.schema.normal.types import EVERYTHING  # whose arrays and objects hold ANY
-
-    return EVERYTHING
-
-
-ANY = Node(_everything, parts=())
-NONE = Node(lambda: ())
+ANY = Node(None, parts=())
+"""Every value. Its arrays and objects hold ANY again, so it is declared here, ahead of their
+classes, and `types` defines it."""
+NONE = Node(None)
+NONE.define(())
 ANY._negated, NONE._negated = NONE, ANY
 
 

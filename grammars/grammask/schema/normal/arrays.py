@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from grammask.limits import UNBOUNDED, spend
+from grammask.schema.document import Keyword
 from grammask.schema.normal.algebra import ANY, NONE, Node, Shape
-
-if TYPE_CHECKING:
-    from grammask.schema.document import Keyword
 
 
 class Tally(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 from grammask.automata.terms import ANYTHING
 from grammask.limits import spend
-from grammask.schema.normal.algebra import NONE, Listed, Node, Shape, Shapes
+from grammask.schema.normal.algebra import ANY, NONE, Listed, Node, Shape, Shapes
 from grammask.schema.normal.arrays import Arrays
 from grammask.schema.normal.objects import KeyRule, Objects
 from grammask.schema.normal.scalars import Numbers, Strings
@@ -19,6 +19,7 @@ WHOLE_TYPE: Mapping[str, Shape] = {
     "object": Objects(),
 }
 EVERYTHING: Shapes = tuple(WHOLE_TYPE.values())
+ANY.define(EVERYTHING)
 INTEGERS = Numbers(step=1, integer=True)
 
 

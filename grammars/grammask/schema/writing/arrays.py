@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from grammask.arena import Owned
 from grammask.automata.symbols import Alternatives, Derivation, Rule, Symbol
@@ -17,9 +17,7 @@ from grammask.schema.normal.algebra import Node
 from grammask.schema.normal.arrays import Arrays
 from grammask.schema.writing.notation import Notation
 from grammask.schema.writing.rest import Rest, opening
-
-if TYPE_CHECKING:
-    from grammask.schema.writing.values import Value, Writer
+from grammask.schema.writing.values import Value, Values
 
 _CONTAINER = b"["  # no scalar is spelled so
 
@@ -54,7 +52,7 @@ def _without_settled_tallies(shape: Arrays) -> Arrays:
 
 
 class ArrayWriter(Owned):
-    def __init__(self, shape: Arrays, writer: Writer, notation: Notation) -> None:
+    def __init__(self, shape: Arrays, values: Values, notation: Notation) -> None:
         shape = _without_settled_tallies(shape)
         self._shape, self._brackets = shape, notation.array
         self._unique = shape.unique if shape.most > 1 else None
@@ -67,7 +65,7 @@ class ArrayWriter(Owned):
         spend(15)
         self._options = [
             [
-                _Option(writer.value(node, inner, canonical=bool(self._unique)), counted)
+                _Option(values.of(node, inner, canonical=bool(self._unique)), counted)
                 for node, counted in self._kinds_of_item(index)
             ]
             for index in range(min(self._uniform_from + 1, shape.most))
@@ -78,7 +76,7 @@ class ArrayWriter(Owned):
         self._rules: dict[_Point, Symbol] = {}
         own(self)
         if self._unique:
-            writer.checks.append(partial(self._check_unique, self._unique, writer))
+            values.checks.append(partial(self._check_unique, self._unique, values))
 
     def _kinds_of_item(self, index: int) -> list[tuple[Node, tuple[bool, ...]]]:
         kinds: list[tuple[Node, tuple[bool, ...]]] = [(self._shape.item(index), ())]
@@ -97,7 +95,7 @@ class ArrayWriter(Owned):
             kinds = [kind for kind in split if not kind[0].is_empty()]
         return kinds
 
-    def _check_unique(self, keyword: Keyword, writer: Writer) -> None:
+    def _check_unique(self, keyword: Keyword, values: Values) -> None:
         """Refuses the cases in which earlier items could use up all that a later one may be."""
         for index, value in enumerate(self.parts):
             if value.only_containers:
@@ -106,7 +104,7 @@ class ArrayWriter(Owned):
                         keyword, "can be enforced only for items that may be scalars"
                     )
                 message = "uniqueItems: at most one item is an array or object"
-                writer.narrow(message, keyword.pointer)
+                values.narrow(message, keyword.pointer)
             earlier = index if index < self._uniform_from else max(index, self._shape.least - 1)
             if index and value.scalars and count_words(value.scalars, earlier + 1) <= earlier:
                 raise KeywordError(keyword, "cannot be enforced for a tuple with so few choices")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from grammask.arena import Owned
 from grammask.automata.symbols import Alternatives, Derivation, OneOf, Rule, State, Symbol
@@ -20,9 +20,7 @@ from grammask.schema.normal.objects import Objects
 from grammask.schema.writing.notation import Notation
 from grammask.schema.writing.open_keys import OpenKeys, open_keys, settled_witnesses
 from grammask.schema.writing.rest import Rest, opening
-
-if TYPE_CHECKING:
-    from grammask.schema.writing.values import Value, Writer
+from grammask.schema.writing.values import Value, Values
 
 _FEW_KEYS = 6
 
@@ -41,30 +39,30 @@ class _Point(NamedTuple):
     guessed: bool = False
 
 
-def object_writers(shape: Objects, writer: Writer, notation: Notation) -> list[ObjectWriter]:
-    return [ObjectWriter(each, writer, notation) for each in settled_witnesses(shape, writer)]
+def object_writers(shape: Objects, values: Values, notation: Notation) -> list[ObjectWriter]:
+    return [ObjectWriter(each, values, notation) for each in settled_witnesses(shape, values)]
 
 
 class ObjectWriter(Owned):
-    def __init__(self, shape: Objects, writer: Writer, notation: Notation) -> None:
+    def __init__(self, shape: Objects, values: Values, notation: Notation) -> None:
         self._shape, self._colon, self._brackets = shape, notation.colon, notation.object
         inner, declared = notation.inner or notation, shape.declared or ()
-        closed = writer.options.extra_keys == "omit" and _lists_all_keys(shape)
+        closed = values.options.extra_keys == "omit" and _lists_all_keys(shape)
         undeclared = shape.required if closed else shape.named.keys()
         self._names = [*dict.fromkeys([*declared, *(n for n in shape.named if n in undeclared)])]
-        self._in_order = (1 << len(declared)) - 1 if writer.options.key_order == "declared" else 0
+        self._in_order = (1 << len(declared)) - 1 if values.options.key_order == "declared" else 0
         self._required = self._keys(name in shape.required for name in self._names)
 
         spend(20 + 4 * len(self._names))
         self._words = [notation.key.spell(name) for name in self._names]
         if None in self._words:
             name = self._names[self._words.index(None)]
-            writer.narrow(f"the key {name!r:.80} cannot be written in this notation")
+            values.narrow(f"the key {name!r:.80} cannot be written in this notation")
         self._values = [
-            writer.value(shape.named[name] if word else NONE, inner)
+            values.of(shape.named[name] if word else NONE, inner)
             for name, word in zip(self._names, self._words, strict=True)
         ]
-        self._open = [] if closed else open_keys(shape, writer, notation)
+        self._open = [] if closed else open_keys(shape, values, notation)
         self.parts = [*self._values, *(keys.value for keys in self._open)]
         self._witnessed_by = [
             self._keys(

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
-from typing import TYPE_CHECKING
 
 from grammask.automata import terms
 from grammask.automata.search import is_live
@@ -19,9 +18,7 @@ from grammask.schema.normal.algebra import ANY, NONE, Node
 from grammask.schema.normal.objects import Objects, Witness
 from grammask.schema.normal.scalars import Strings
 from grammask.schema.writing.notation import Notation
-
-if TYPE_CHECKING:
-    from grammask.schema.writing.values import Value, Writer
+from grammask.schema.writing.values import Value, Values
 
 _SOME_FAILURES = "only some of the ways to fail a negated schema are offered"
 _MOST_CLASSES = 32
@@ -40,10 +37,10 @@ class OpenKeys:
         return UnusedWords(self.lexeme, used, lambda word, guessed: DONE).start()
 
 
-def open_keys(shape: Objects, writer: Writer, notation: Notation) -> list[OpenKeys]:
+def open_keys(shape: Objects, values: Values, notation: Notation) -> list[OpenKeys]:
     found = []
-    for keys, inside, node in _classes(shape, writer):
-        lexeme = writer.lexemes.string(Strings(keys), notation.key, canonical=True)
+    for keys, inside, node in _classes(shape, values):
+        lexeme = values.lexemes.string(Strings(keys), notation.key, canonical=True)
         if lexeme is None:
             continue
         wanted = {i: w.rule.node for i, w in enumerate(shape.witnesses) if w.rule.keys in inside}
@@ -52,16 +49,14 @@ def open_keys(shape: Objects, writer: Writer, notation: Notation) -> list[OpenKe
         nodes = [node, *special]
         if special and count_words([lexeme], _PLENTY) < _PLENTY:
             nodes = [reduce(and_, special)]  # or the keys could run out before the witness came
-            writer.narrow(_SOME_FAILURES)
+            values.narrow(_SOME_FAILURES)
         for each in nodes:
             witnesses = sum(1 << i for i, w in wanted.items() if each.is_within(w))
-            found.append(
-                OpenKeys(lexeme, writer.value(each, notation.inner or notation), witnesses)
-            )
+            found.append(OpenKeys(lexeme, values.of(each, notation.inner or notation), witnesses))
     return found
 
 
-def _classes(shape: Objects, writer: Writer) -> list[tuple[Term, set[Term], Node]]:
+def _classes(shape: Objects, values: Values) -> list[tuple[Term, set[Term], Node]]:
     """Keys that the same patterns match: their term, those patterns, and their value."""
     nodes: dict[Term, Node] = {ANYTHING: ANY}
     for keys, node in [*shape.rules, *((w.rule.keys, ANY) for w in shape.witnesses)]:
@@ -77,20 +72,20 @@ def _classes(shape: Objects, writer: Writer) -> list[tuple[Term, set[Term], Node
         classes = [each for each in split if each[2] is not NONE and is_live(each[0])]
         if len(classes) > most:
             classes = sorted(classes, key=lambda each: len(each[1]))[:most]
-            writer.narrow("keys that match many patterns at once are not offered")
+            values.narrow("keys that match many patterns at once are not offered")
     return [each for each in classes if each[2] is not NONE]
 
 
-def settled_witnesses(shape: Objects, writer: Writer) -> list[Objects]:
+def settled_witnesses(shape: Objects, values: Values) -> list[Objects]:
     """Variants of the shape, in which no named key needs a special value to be a witness."""
     variants = [shape]
     if len(shape.witnesses) > 1 and shape.most != UNBOUNDED:
-        writer.narrow(_SOME_FAILURES)
+        values.narrow(_SOME_FAILURES)
     for witness in shape.witnesses:
         variants = [variant for each in variants for variant in _settle(each, witness)]
         if len(variants) > _MOST_VARIANTS:
             variants = variants[:_MOST_VARIANTS]
-            writer.narrow(_SOME_FAILURES)
+            values.narrow(_SOME_FAILURES)
     return variants
 
 

@@ -1,8 +1,4 @@
-"""From the root node to a rule for each value that can occur in the text.
-
-Compiling finds every such value and settles which can be written at all, so that no rule offers a
-dead end. The rules themselves are expanded only when a text gets to them.
-"""
+"""The values that can occur in a text, each a rule: one for a node in a notation."""
 
 from __future__ import annotations
 
@@ -11,17 +7,13 @@ from functools import cached_property
 from typing import Protocol
 
 from grammask.arena import Owned
-from grammask.automata.symbols import Alternatives, Deferred, OneOf, Rule, State, Symbol
-from grammask.constraints import JsonSchema, Tagged
-from grammask.errors import ConstraintError, Unsatisfiable
+from grammask.automata.symbols import Alternatives, Deferred, Rule, State, Symbol
+from grammask.constraints import JsonSchema
+from grammask.errors import ConstraintError
 from grammask.limits import own, spend
 from grammask.schema.keywords import SchemaNode
 from grammask.schema.normal.algebra import Node, Shapes
-from grammask.schema.normal.arrays import Arrays
-from grammask.schema.normal.objects import Objects
-from grammask.schema.writing.arrays import ArrayWriter
-from grammask.schema.writing.notation import Notation, notation
-from grammask.schema.writing.objects import object_writers
+from grammask.schema.writing.notation import Notation
 from grammask.schema.writing.scalars import Lexemes
 
 _OPTIONS = {
@@ -82,7 +74,9 @@ class Value(Rule):
         return [*((state,) for state in self.strings), *((*each, *after) for each in others)]
 
 
-class Writer(Owned):
+class Values(Owned):
+    """The values of one schema, and all else that the writers of its arrays and objects share."""
+
     def __init__(self, options: JsonSchema) -> None:
         for name, allowed in _OPTIONS.items():
             if getattr(options, name) not in allowed:
@@ -94,27 +88,10 @@ class Writer(Owned):
         self.checks: list[Callable[[], None]] = []
         """To run once it is known which values can be written."""
         self._values: dict[tuple[int, Notation, bool], Value] = {}
-        self._found: list[Value] = []
+        self.found: list[Value] = []
         own(self)
 
-    def document(self, root: Node) -> Symbol:
-        outer = notation(self.options.whitespace, self.options.notation)
-        if isinstance(self.options.notation, Tagged):
-            root &= Node(lambda: [Objects()])
-        value = self.value(root, outer)
-        for each in self._found:
-            self._fill(each)
-        self._rank()
-        for check in self.checks:
-            check()
-        if value.rank is not None:
-            return OneOf((*outer.margin, value, *outer.margin))
-        if self.narrowings:
-            message, pointer = self.narrowings[0]
-            raise ConstraintError(f"found no valid value that can be written: {message}", pointer)
-        raise Unsatisfiable("no value is valid under this schema", _culprit(root))
-
-    def value(self, node: Node, notation: Notation, canonical: bool = False) -> Value:
+    def of(self, node: Node, notation: Notation, canonical: bool = False) -> Value:
         """Nodes with the same shapes, as a `$ref` and its target have, are one value."""
         shapes = node.shapes
         key = (id(shapes), notation, canonical)
@@ -122,43 +99,14 @@ class Writer(Owned):
         if value is None:
             spend(10 + 5 * len(shapes))
             value = self._values[key] = Value(shapes, notation, canonical)
-            self._found.append(value)
+            self.found.append(value)
             if _is_narrowed(shapes):
                 message = "only some of the values that its combinators allow are offered"
-                self.narrow(message, _pointer(node))
+                self.narrow(message, pointer_of(node))
         return value
 
     def narrow(self, message: str, pointer: str | None = None) -> None:
         self.narrowings.append((message, pointer))
-
-    def _fill(self, value: Value) -> None:
-        for shape in value.shapes:
-            if not shape.sure:
-                continue
-            if isinstance(shape, Objects):
-                value.containers += object_writers(shape, self, value.notation)
-            elif isinstance(shape, Arrays):
-                value.containers.append(ArrayWriter(shape, self, value.notation))
-            elif state := self.lexemes.of(shape, value.notation, value.canonical):
-                (value.strings if shape.kind == "string" else value.other_scalars).append(state)
-        for container in value.containers:
-            for part in container.parts:
-                part.users.append((value, container))
-
-    def _rank(self) -> None:
-        """The least fixed point: a recursive value is writable only if the recursion can stop."""
-        ready = [value for value in self._found if value.strings or value.other_scalars]
-        doubts = [(value, each) for value in self._found for each in value.containers]
-        rank = 0
-        while ready or doubts:
-            for value in ready:
-                value.rank = rank
-            doubts += [user for value in ready for user in value.users]
-            spend(len(doubts))
-            writable = (
-                v for v, each in dict.fromkeys(doubts) if v.rank is None and each.can_be_written()
-            )
-            ready, doubts, rank = list(dict.fromkeys(writable)), [], rank + 1
 
 
 def _is_narrowed(shapes: Shapes) -> bool:
@@ -167,19 +115,7 @@ def _is_narrowed(shapes: Shapes) -> bool:
     return 0 < len(doubtful) == len(shapes) or any(shape.kind != "string" for shape in doubtful)
 
 
-def _pointer(node: Node) -> str | None:
+def pointer_of(node: Node) -> str | None:
     sources = (part.subtracts or part for part in node.parts)
     source = next((each for each in sources if isinstance(each, SchemaNode)), None)
     return source.subschema.document.pointer(source.subschema.fields) if source else None
-
-
-def _culprit(root: Node) -> str:
-    """Follows required keys down to a subschema that has no value by itself."""
-    node, seen = root, {root}
-    while len(node.shapes) == 1 and isinstance(shape := node.shapes[0], Objects):
-        members = (shape.named[name] for name in sorted(shape.required))
-        inner = next((each for each in members if each not in seen and each.is_empty()), None)
-        if inner is None or _pointer(inner) is None:
-            break
-        seen.add(node := inner)
-    return _pointer(node) or ""

@@ -1,0 +1,78 @@
+"""From the root node to a rule for each value that can occur in the text.
+
+Compiling finds every such value and settles which can be written at all, so that no rule offers a
+dead end. The rules themselves are expanded only when a text gets to them.
+"""
+
+from grammask.automata.symbols import OneOf, Symbol
+from grammask.constraints import Tagged
+from grammask.errors import ConstraintError, Unsatisfiable
+from grammask.limits import spend
+from grammask.schema.normal.algebra import Node
+from grammask.schema.normal.arrays import Arrays
+from grammask.schema.normal.objects import Objects
+from grammask.schema.writing.arrays import ArrayWriter
+from grammask.schema.writing.notation import notation
+from grammask.schema.writing.objects import object_writers
+from grammask.schema.writing.values import Value, Values, pointer_of
+
+
+def write(root: Node, values: Values) -> Symbol:
+    outer = notation(values.options.whitespace, values.options.notation)
+    if isinstance(values.options.notation, Tagged):
+        root &= Node(lambda: [Objects()])
+    value = values.of(root, outer)
+    for each in values.found:  # which grows, as containers ask for their parts
+        _fill(each, values)
+    _rank(values.found)
+    for check in values.checks:
+        check()
+    if value.rank is not None:
+        return OneOf((*outer.margin, value, *outer.margin))
+    if values.narrowings:
+        message, pointer = values.narrowings[0]
+        raise ConstraintError(f"found no valid value that can be written: {message}", pointer)
+    raise Unsatisfiable("no value is valid under this schema", _culprit(root))
+
+
+def _fill(value: Value, values: Values) -> None:
+    for shape in value.shapes:
+        if not shape.sure:
+            continue
+        if isinstance(shape, Objects):
+            value.containers += object_writers(shape, values, value.notation)
+        elif isinstance(shape, Arrays):
+            value.containers.append(ArrayWriter(shape, values, value.notation))
+        elif state := values.lexemes.of(shape, value.notation, value.canonical):
+            (value.strings if shape.kind == "string" else value.other_scalars).append(state)
+    for container in value.containers:
+        for part in container.parts:
+            part.users.append((value, container))
+
+
+def _rank(found: list[Value]) -> None:
+    """The least fixed point: a recursive value is writable only if the recursion can stop."""
+    ready = [value for value in found if value.strings or value.other_scalars]
+    doubts = [(value, each) for value in found for each in value.containers]
+    rank = 0
+    while ready or doubts:
+        for value in ready:
+            value.rank = rank
+        doubts += [user for value in ready for user in value.users]
+        spend(len(doubts))
+        writable = (
+            v for v, each in dict.fromkeys(doubts) if v.rank is None and each.can_be_written()
+        )
+        ready, doubts, rank = list(dict.fromkeys(writable)), [], rank + 1
+
+
+def _culprit(root: Node) -> str:
+    """Follows required keys down to a subschema that has no value by itself."""
+    node, seen = root, {root}
+    while len(node.shapes) == 1 and isinstance(shape := node.shapes[0], Objects):
+        members = (shape.named[name] for name in sorted(shape.required))
+        inner = next((each for each in members if each not in seen and each.is_empty()), None)
+        if inner is None or pointer_of(inner) is None:
+            break
+        seen.add(node := inner)
+    return pointer_of(node) or ""
