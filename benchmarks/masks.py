@@ -35,7 +35,7 @@ CLEAR_CHARACTER_CLASSES = [
     encoding.FIRST_DECODERS.clear,
     encoding.NEXT_DECODERS.clear,
     unicode.IN_EITHER_CASE.clear,
-    unicode.with_property.cache_clear,
+    unicode.WITH_PROPERTY.clear,
 ]
 
 Steps = tuple[Callable[[], object], Callable[[int], bool]]

@@ -1,18 +1,18 @@
-"""Frees a grammar's states when the grammar goes, with no help from the garbage collector.
+"""What one grammar has worked out, and its release with no help from the garbage collector.
 
 An automaton is full of cycles, and the collector stops every thread while it looks for them. So
 each object that can close a cycle is listed in its grammar's arena, and is released from there.
 
 Invariants:
-- Matchers and the compiled grammar refer to the arena, and no state does.
-- An object is listed as it is made, and only if no other grammar can get hold of it. Terms are
-  the exception: all grammars share them, so they give up only what can be worked out again.
+- Matchers and the compiled grammar keep the arena alive, and no state of theirs does.
+- An object is listed as it is made, and only if no other grammar can get hold of it.
 """
 
 import os
 import sys
 import threading
 from functools import partial
+from typing import Any
 
 RELEASING_THREAD = "grammask-release"
 _QUICK_BYTES = 2 << 20  # a few milliseconds' work to release
@@ -25,9 +25,18 @@ class Owned:
         vars(self).clear()
 
 
+class Table(dict[Any, Any], Owned):
+    def release(self) -> None:
+        while self:  # one by one, since freeing them all in one call would hold the GIL
+            self.popitem()
+
+
 class Arena:
+    """Results are cached here, not on objects that grammars share, so each pays for its own."""
+
     def __init__(self) -> None:
-        self.members: list[Owned] = []
+        self.terms, self.edges, self.live, self.recalled = Table(), Table(), Table(), Table()
+        self.members: list[Owned] = [self.terms, self.edges, self.live, self.recalled]
         self.kept_bytes = 0
 
     def __del__(self) -> None:

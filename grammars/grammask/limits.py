@@ -1,21 +1,33 @@
 """Every budget, and the meter that holds work to them.
 
-Work is counted, never timed, so load and hardware do not decide what is refused. One unit
-is roughly a microsecond of Python. Code that loops or allocates calls `spend`, which raises once
-the meter running on this thread is empty; whatever was cached up to then stays valid.
+Work is counted, never timed, so hardware does not decide what is refused. One unit is roughly a
+microsecond of Python. Code that loops or allocates calls `spend`, which raises once the meter
+running on this thread is empty; whatever was cached up to then stays valid.
+
+Nor do other grammars decide. What a grammar works out is cached in its own arena, and what all
+grammars share has a fixed price, whether it was cached or not (`memo`, `Apart`, `tokens.scans`).
+So a compilation's work depends on the constraint and the vocabulary alone.
+
+A step's work depends on the text too, and on the other texts of the same compiled grammar, which
+share its states: what they paid for is free. Others can add to a step's work only by filling a
+cache of scans, and then it pays again for the scans that it needs.
 """
 
 from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from grammask.arena import Arena, Owned
 from grammask.errors import TooComplex
 
 UNBOUNDED = sys.maxsize
 """Stands for a missing upper bound on any count or length."""
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class _Running(threading.local):
 
 
 _running = _Running()
+_OUTSIDE_GRAMMARS = Arena()  # for the constants that modules make as they are imported
 
 
 class Meter:
@@ -81,6 +94,42 @@ class Meter:
             raise TooComplex(f"too complex: {self._job} takes over {self.work:,} units of work")
         if self.kept_bytes > self.limits.cache_bytes:
             raise TooComplex(f"too complex: its states take over {self.limits.cache_bytes:,} bytes")
+
+
+class Apart(Meter):
+    """A `with` block whose work has a budget of its own, and leaves the running meter as it was.
+
+    It is for the lexemes that all grammars share. They are few and small, and are built as they
+    are needed, so whoever happens to need a state first should not pay for it.
+    """
+
+    def __init__(self, arena: Arena) -> None:
+        super().__init__(DEFAULT_LIMITS, DEFAULT_LIMITS.compile_work, "a shared lexeme", arena)
+
+    def __enter__(self) -> None:
+        self._outer = (_running.meter, _running.work_left, _running.depth)
+        _running.meter, _running.work_left, _running.depth = self, self.work, 0
+
+    def __exit__(self, *exception: object) -> None:
+        _running.meter, _running.work_left, _running.depth = self._outer
+
+
+def prepaid(work: Callable[..., _Result], *arguments: object) -> _Result:
+    """Runs `work` with no meter, for a caller that charges a fixed price for it instead."""
+    meter, _running.meter = _running.meter, None
+    try:
+        return work(*arguments)
+    finally:
+        _running.meter = meter
+
+
+def running_meter() -> Meter | None:
+    return _running.meter
+
+
+def current_arena() -> Arena:
+    meter = _running.meter
+    return meter.arena if meter else _OUTSIDE_GRAMMARS
 
 
 def spend(work: int, kept_bytes: int = 0) -> None:

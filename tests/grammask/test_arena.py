@@ -3,6 +3,7 @@
 import gc
 import random
 import threading
+import weakref
 from collections import Counter
 from contextlib import suppress
 
@@ -10,7 +11,6 @@ import pytest
 
 import grammask
 from grammask import FreeText, Gbnf, JsonSchema, Lazy, Pattern, Regex, Repeat, Tagged, arena
-from grammask.automata import terms
 from tests.corpus import maskbench, official_suite
 from tests.grammask.support import EOS, TINY, accepts, compiled, exact_walk
 from tests.shared import shared_path
@@ -49,11 +49,6 @@ def left_to_the_collector(constraints):
         gc.enable()
 
 
-@pytest.fixture
-def at_once(monkeypatch):
-    monkeypatch.setattr(arena, "_QUICK_BYTES", 1 << 40)
-
-
 def test_no_kind_of_constraint_leaves_garbage(at_once):
     assert not left_to_the_collector(CONSTRAINTS)
 
@@ -67,12 +62,12 @@ def test_no_real_schema_leaves_garbage(at_once):
 
 
 def test_terms_go_when_their_grammar_does(at_once):
-    def terms_after(number):
-        schema = {"pattern": f"^(?!x)[a-z]*{number}", "maxLength": 9}
-        assert accepts(compiled(schema), f'"ab{number}"')
-        return len(terms._interned)
-
-    assert terms_after(1234) >= terms_after(5678) >= terms_after(9012)
+    grammar = compiled({"pattern": "^(?!x)[a-z]*12", "maxLength": 9})
+    assert accepts(grammar, '"ab12"')
+    made = weakref.WeakSet(grammar._grammar.arena.terms.values())
+    assert len(made) > 10
+    del grammar
+    assert not made
 
 
 @pytest.mark.parametrize("constraint", CONSTRAINTS[:6])

@@ -144,18 +144,24 @@ def test_a_full_cache_ends_only_the_text_that_filled_it():
     ],
     ids=["regex", "triggers"],
 )
-def test_the_estimate_of_memory_is_not_far_too_low(constraint):
-    grammar = grammask.compile(constraint, TINY)
-    matcher, before = grammar.matcher(), grammar.kept_bytes
+def test_the_estimate_of_memory_is_not_far_too_low(at_once, constraint):
+    """By what dropping it frees: what it allocates may be a cache of the process's, growing."""
     tracemalloc.start()
-    matcher.advance_bytes(b"Hello there, how can I help you with something today?")
-    held = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert held < 2 * (grammar.kept_bytes - before)
+    try:
+        grammar = grammask.compile(constraint, TINY)
+        text = b"Hello there, how can I help you with something today?"
+        assert grammar.matcher().advance_bytes(text)
+        estimate, held = grammar.kept_bytes, tracemalloc.get_traced_memory()[0]
+        del grammar
+        held -= tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert estimate / 10 < held < 2 * estimate
 
 
 def test_what_outlives_grammars_is_bounded_by_its_size(monkeypatch):
     monkeypatch.setattr(memo, "MOST_BYTES", 250_000)
+    encoding.FIRST_DECODERS.clear()
     for first in range(0x4E00, 0x4E0A):
         members = "".join(map(chr, range(first, first + 600, 2)))
         assert accepts(compiled(Regex(f"[{members}]")), members[-1])

@@ -75,7 +75,12 @@ def _partition(sets: tuple[CharSet, ...]) -> Blocks:
     return tuple((tuple(block), owners) for owners, block in blocks.items())
 
 
-_partitions = Memo(_partition, lambda sets: 500 + 100 * sum(map(len, sets)))
+def _partition_price(sets: tuple[CharSet, ...]) -> tuple[int, int]:
+    boundaries = sum(map(len, sets))
+    return boundaries, 500 + 100 * boundaries
+
+
+_partitions = Memo(_partition, _partition_price)
 
 
 def plainest(chars: CharSet) -> int:

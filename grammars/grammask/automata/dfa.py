@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
+from weakref import proxy
 
-from grammask.arena import Owned
+from grammask.arena import Arena, Owned
 from grammask.automata import charset
 from grammask.automata.encoding import FIRST_DECODERS, NEXT_DECODERS, Decoder, Encoding
 from grammask.automata.search import live_edges, shortest_match
 from grammask.automata.symbols import State
-from grammask.automata.terms import EMPTY, Term
-from grammask.limits import own, spend
+from grammask.automata.terms import EMPTY, Copies, Term
+from grammask.limits import Apart, current_arena, own, spend
 
 _EVERY_BYTE = bytes(range(256))
 
 
 class Dfa(Owned):
-    """Interns the states of one lexeme."""
+    """Interns the states of one lexeme. A `shared` one serves all grammars, at no cost to them."""
 
     def __init__(self, encoding: Encoding, shared: bool = False, endless: bool = False) -> None:
         self.encoding = encoding
         self.endless = endless
         self.shared = shared
         self._states: dict[Hashable, DfaState] = {}
+        self.arena: Arena = Arena() if shared else proxy(current_arena())
         if not shared:
             own(self)
+
+    def at_work(self) -> AbstractContextManager[None]:
+        """Surrounds all work on its terms, so that a shared lexeme's stay in its own arena."""
+        return Apart(self.arena) if self.shared else nullcontext()
 
     def release(self) -> None:
         while self._states:
@@ -82,8 +89,11 @@ class DfaState(State):
         return self._next_bytes
 
     def expand(self) -> None:
-        if self.targets:
-            return
+        if not self.targets:
+            with self.dfa.at_work():
+                self._expand()
+
+    def _expand(self) -> None:
         dfa, decoder, terms, if_broken = self.dfa, self._decoder, self.terms, self._if_broken
         lossy = dfa.encoding is Encoding.LOSSY_UTF8
         if decoder is None:
@@ -122,17 +132,18 @@ class DfaState(State):
         """So `.{0,5000}` takes one walk of the vocabulary until its end comes within reach."""
         alike = self._alike
         if alike is None or alike[0] != horizon:
-            term = self.terms[0].within(horizon)
-            alike = self._alike = (
-                horizon,
-                self.dfa.state(term) if self.between_characters else self,
-            )
+            state = self
+            if self.between_characters and self.terms[0].longest > horizon + 1:
+                with Apart(self.dfa.arena):  # a cached mask is looked up with no meter running
+                    state = self.dfa.state(self.terms[0].within(horizon))
+            alike = self._alike = (horizon, state)
         return alike[1]
 
     def ending(self) -> bytes:
         if self._ending is None:
             if self.between_characters:
-                self._ending = self.dfa.encoding.spell(shortest_match(self.terms[0]))
+                with self.dfa.at_work():
+                    self._ending = self.dfa.encoding.spell(shortest_match(self.terms[0]))
             else:
                 ways = {self.step(byte): byte for byte in self.next_bytes()}
                 endings = [bytes([byte]) + state.ending() for state, byte in ways.items() if state]
@@ -148,5 +159,10 @@ def lexeme(term: Term, encoding: Encoding = Encoding.UTF8) -> DfaState:
 def shared_lexeme(
     term: Term, encoding: Encoding = Encoding.UTF8, endless: bool = False
 ) -> DfaState:
-    """A lexeme that does not come from any one schema: a plain string, a number, a comma."""
-    return Dfa(encoding, shared=True, endless=endless).state(term)
+    """A lexeme that does not come from any one schema: a plain string, a number, a comma.
+
+    Its term must be a constant, not one that some grammar made.
+    """
+    dfa = Dfa(encoding, shared=True, endless=endless)
+    with dfa.at_work():
+        return dfa.state(Copies()[term])  # or a loop would come back to a twin of its state

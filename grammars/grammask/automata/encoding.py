@@ -9,7 +9,7 @@ from itertools import product
 
 from grammask.automata import charset
 from grammask.automata.charset import CharSet
-from grammask.limits import spend
+from grammask.limits import prepaid
 from grammask.memo import Memo
 
 DELIMITER = 0x110000
@@ -64,7 +64,7 @@ class Encoding(Enum):
 
 @lru_cache(maxsize=1024)
 def _shortest_spelling(encoding: Encoding, code: int) -> bytes:
-    spelling = min(encoding.spellings(charset.span(code, code)), key=len)
+    spelling = prepaid(lambda: min(encoding.spellings(charset.span(code, code)), key=len))
     return bytes(allowed[0] for allowed in spelling)
 
 
@@ -140,13 +140,10 @@ class Decoder:
             slot_of[firsts] = len(self.outcomes)
         self.slots = bytes(slot_of[firsts_of.get(byte, ())] for byte in range(256))
         self.first_bytes = bytes(sorted(firsts_of))
-        count = sum(map(len, by_first.values()))
-        spend(60 + 3 * count, _SPELLING_BYTES * count)
 
 
 def _first_decoder(key: tuple[Encoding, tuple[CharSet, ...]]) -> Decoder:
     encoding, classes = key
-    spend(20 * sum(map(len, classes)))
     return Decoder(
         (spelling, index)
         for index, chars in enumerate(classes)
@@ -154,8 +151,12 @@ def _first_decoder(key: tuple[Encoding, tuple[CharSet, ...]]) -> Decoder:
     )
 
 
-FIRST_DECODERS = Memo(_first_decoder, lambda key: 1000 + _SPELLING_BYTES * sum(map(len, key[1])))
+def _decoder_price(work_each: int, count: int) -> tuple[int, int]:
+    return 60 + work_each * count, 1000 + _SPELLING_BYTES * count
+
+
+FIRST_DECODERS = Memo(_first_decoder, lambda key: _decoder_price(30, sum(map(len, key[1]))))
 """By encoding and classes."""
 NEXT_DECODERS = Memo[frozenset[tuple[Spelling, int]], Decoder](
-    Decoder, lambda spellings: 1000 + _SPELLING_BYTES * len(spellings)
+    Decoder, lambda spellings: _decoder_price(3, len(spellings))
 )

@@ -6,7 +6,7 @@ from itertools import count
 
 from grammask.automata import charset
 from grammask.automata.terms import NOTHING, Edge, Term
-from grammask.limits import UNBOUNDED, spend
+from grammask.limits import UNBOUNDED, current_arena, spend
 
 
 def is_live(term: Term) -> bool:
@@ -16,8 +16,9 @@ def is_live(term: Term) -> bool:
 
 def find_match(term: Term, most_states: int) -> bool | None:
     """Like `is_live`, but None if it takes more states to tell."""
-    if term.live is not None:
-        return term.live
+    known: dict[Term, bool] = current_arena().live
+    if (live := known.get(term, term.live)) is not None:
+        return live
     order = count()
     came_from: dict[Term, Term | None] = {term: None}
     queue = [(0, 0, term)]
@@ -26,17 +27,16 @@ def find_match(term: Term, most_states: int) -> bool | None:
         if len(came_from) > most_states:
             return None
         state = heappop(queue)[2]
-        if state.live or state.nullable:
+        if state.nullable or known.get(state, state.live):
             found: Term | None = state
             while found:
-                found.live, found = True, came_from[found]
+                known[found], found = True, came_from[found]
             return True
         for _, target in state.edges:
-            if target.live is not False and target not in came_from:
+            if known.get(target, target.live) is not False and target not in came_from:
                 came_from[target] = state
                 heappush(queue, (target.shortest + target.slack, next(order), target))
-    for state in came_from:
-        state.live = False
+    known.update(dict.fromkeys(came_from, False))
     return False
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 
-from grammask.automata.symbols import Derivation, Symbol
+from grammask.automata.symbols import Derivation, State, Symbol
 from grammask.errors import TooComplex
 from grammask.limits import spend
 
@@ -20,7 +20,7 @@ class _Candidate:
 
 def length(root: Symbol) -> int:
     """In bytes, with a token named by its id counting as one."""
-    if root.shortest is None:
+    if _known(root) is None:
         _solve(root)
     if root.shortest is None:
         raise TooComplex("too complex: found no shortest ending")
@@ -40,6 +40,14 @@ def text(root: Symbol) -> Iterator[bytes | int]:
             yield part
 
 
+def _known(symbol: Symbol) -> tuple[int, Derivation] | None:
+    """A shared state is never searched, or the first grammar to meet it would pay for the rest."""
+    if symbol.shortest is None and isinstance(symbol, State) and symbol.shared:
+        ending = symbol.ending()
+        symbol.shortest = (len(ending), (ending,))
+    return symbol.shortest
+
+
 def _solve(root: Symbol) -> None:
     order = count()
     ready: list[tuple[int, int, _Candidate]] = []
@@ -52,8 +60,8 @@ def _solve(root: Symbol) -> None:
             for part in derivation:
                 if not isinstance(part, Symbol):
                     candidate.length += len(part) if isinstance(part, bytes) else 1
-                elif part.shortest:
-                    candidate.length += part.shortest[0]
+                elif known := _known(part):
+                    candidate.length += known[0]
                 else:
                     if part not in waiting:
                         unsolved.append(part)

@@ -4,8 +4,10 @@ A term is a DFA state, and its `edges` (Brzozowski derivatives, one per class of
 built on first use. So that there are finitely many:
 
 - Terms are made only by the functions at the end of this module, which normalise and intern them.
-  The table is weak, so a grammar's terms go when it does.
 - A repeat is a counter, never unrolled.
+
+A term never changes, so any grammar may use one that is a constant, such as a format's. The table
+of terms and their edges are in the arena of the grammar at work, and go when it does.
 
 A term is derived together with its `tail`, all that follows it, which is how a lookahead sees the
 rest of the text. `whole` draws the line that assertions cannot see past.
@@ -13,17 +15,15 @@ rest of the text. `whole` draws the line that assertions cannot see past.
 
 from __future__ import annotations
 
-import threading
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import reduce
 from itertools import product
 from operator import attrgetter, ge
-from weakref import WeakValueDictionary
 
-from grammask.arena import Owned
 from grammask.automata import charset
 from grammask.automata.charset import CharSet
-from grammask.limits import UNBOUNDED, own, spend
+from grammask.limits import UNBOUNDED, current_arena, spend
 
 # What came just before a position. Sets of these are bit masks.
 START, NEWLINE, WORD, OTHER = 1, 2, 4, 8
@@ -41,7 +41,7 @@ _LONGEST_OUTLINE = 24
 Edge = tuple[CharSet, "Term"]
 
 
-class Term(Owned):
+class Term:
     nullable = 0
     """After which kinds of character the text may end here."""
     shortest = 0
@@ -56,23 +56,17 @@ class Term(Owned):
     outline: tuple[int, ...] = ()
     """Equal for terms that differ only in their `allowances`."""
     live: bool | None = True
-    """Whether anything matches. None until `search.is_live` has looked."""
-
-    _edges: Sequence[Edge] | None = None
+    """Whether anything matches. None if it takes `search.is_live` to tell."""
 
     @property
     def edges(self) -> Sequence[Edge]:
         """Disjoint classes of first characters, each with what must follow it."""
-        edges = self._edges
+        known = current_arena().edges
+        edges: Sequence[Edge] | None = known.get(self)
         if edges is None:
-            edges = self._edges = _deterministic(self.derive(EMPTY, START))
-            own(self)
+            edges = known[self] = _deterministic(self.derive(EMPTY, START))
             spend(4, 200 * len(edges))
         return edges
-
-    def release(self) -> None:
-        """Another grammar may have the same term, and will derive its edges again."""
-        self._edges = None
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         """Edges of `self` then `tail` in which `self` takes the character. They may overlap."""
@@ -84,6 +78,10 @@ class Term(Owned):
 
     def within(self, horizon: int) -> Term:
         """A term that starts in the same ways for `horizon` characters, with smaller counters."""
+        return self
+
+    def rebuilt(self, copies: Copies) -> Term:
+        """The same term, made of the copies of its parts."""
         return self
 
     def _inherit(self, parts: Iterable[Term]) -> None:
@@ -114,6 +112,9 @@ class Chars(Term):
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         return ((self.members, tail),)
+
+    def rebuilt(self, copies: Copies) -> Term:
+        return chars(self.members)
 
 
 class _Concat(Term):
@@ -155,6 +156,15 @@ class _Concat(Term):
     def within(self, horizon: int) -> Term:
         return concat(self.head.within(horizon), self.rest)
 
+    def rebuilt(self, copies: Copies) -> Term:
+        parts = []
+        term: Term = self
+        while isinstance(term, _Concat):
+            parts.append(copies[term.head])
+            term = term.rest
+        spend(len(parts))
+        return sequence([*parts, copies[term]])
+
 
 class _Union(Term):
     def __init__(self, options: Sequence[Term]) -> None:
@@ -177,6 +187,9 @@ class _Union(Term):
         if not self.looks_ahead:
             return super().skip(before)
         return union([option.skip(before) for option in self.options])
+
+    def rebuilt(self, copies: Copies) -> Term:
+        return union([copies[option] for option in self.options])
 
 
 class Repeat(Term):
@@ -208,6 +221,9 @@ class Repeat(Term):
             return self
         return repeat(self.body, min(self.least, horizon + 1))
 
+    def rebuilt(self, copies: Copies) -> Term:
+        return repeat(copies[self.body], self.least, self.most)
+
 
 class _Intersection(Term):
     def __init__(self, parts: Sequence[Term]) -> None:
@@ -227,6 +243,9 @@ class _Intersection(Term):
             edges = _common(edges, _branches(part, before))
         return [(members, concat(target, tail)) for members, target in edges]
 
+    def rebuilt(self, copies: Copies) -> Term:
+        return reduce(both, [copies[part] for part in self.parts])
+
 
 class _Complement(Term):
     def __init__(self, inner: Term) -> None:
@@ -242,6 +261,9 @@ class _Complement(Term):
         spend(4 * len(edges))
         return [(members, concat(complement(target), tail)) for members, target in edges]
 
+    def rebuilt(self, copies: Copies) -> Term:
+        return complement(copies[self.inner])
+
 
 class _Ahead(Term):
     longest = 0
@@ -254,6 +276,9 @@ class _Ahead(Term):
 
     def skip(self, before: int) -> Term:
         return self.rest
+
+    def rebuilt(self, copies: Copies) -> Term:
+        return ahead(copies[self.rest])
 
 
 class _Behind(Term):
@@ -283,6 +308,18 @@ class _Whole(Term):
                 if common := charset.intersection(members, of_kind):
                     edges.append((common, concat(whole(target, kind), tail)))
         return edges
+
+    def rebuilt(self, copies: Copies) -> Term:
+        return whole(copies[self.inner], self.before)
+
+
+class Copies(dict[Term, Term]):
+    """`copies[term]` is the term, interned in the current arena."""
+
+    def __missing__(self, term: Term) -> Term:
+        spend(1)
+        copy = self[term] = term.rebuilt(self)
+        return copy
 
 
 def _edges_after(term: Term, before: int) -> Sequence[Edge]:
@@ -330,19 +367,12 @@ def _deterministic(edges: Sequence[Edge]) -> Sequence[Edge]:
     ]
 
 
-# Keys hold the ids of a term's parts, not the parts: their edges may lead back to the term, and
-# the table would then keep it alive.
-_interned: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
-_interning = threading.Lock()
-
-
 def _intern(key: Hashable, make: Callable[..., Term], *arguments: object) -> Term:
-    term = _interned.get(key)
+    interned = current_arena().terms
+    term: Term | None = interned.get(key)
     if term is None:
         spend(5, 600)
-        term = make(*arguments)
-        with _interning:  # another thread may have made its twin meanwhile
-            term = _interned.setdefault(key, term)
+        term = interned.setdefault(key, make(*arguments))  # another thread may have made its twin
     return term
 
 
@@ -350,10 +380,12 @@ def _intern_set(make: Callable[..., Term], members: dict[Term, None]) -> Term:
     if len(members) == 1:
         return next(iter(members))
     spend(1 + len(members) // 2, 8 * len(members))
-    return _intern((make, frozenset(map(id, members))), make, tuple(members))
+    return _intern((make, frozenset(members)), make, tuple(members))
 
 
 def chars(members: CharSet) -> Term:
+    if members == charset.EVERY_CHAR:
+        return ANY_CHAR
     return _intern(members, Chars, members) if members else NOTHING
 
 
@@ -368,7 +400,7 @@ def concat(head: Term, rest: Term) -> Term:
         return head
     if rest is ANYTHING and _always_nullable(head):
         return ANYTHING
-    return _intern((_Concat, id(head), id(rest)), _Concat, head, rest)
+    return _intern((_Concat, head, rest), _Concat, head, rest)
 
 
 def sequence(parts: Sequence[Term]) -> Term:
@@ -417,7 +449,9 @@ def repeat(body: Term, least: int, most: int = UNBOUNDED) -> Term:
         return body
     if _always_nullable(body):
         least = 0
-    return _intern((Repeat, id(body), least, most), Repeat, body, least, most)
+    if body is ANY_CHAR and least == 0 and most == UNBOUNDED:
+        return ANYTHING
+    return _intern((Repeat, body, least, most), Repeat, body, least, most)
 
 
 def both(left: Term, right: Term) -> Term:
@@ -441,12 +475,12 @@ def complement(term: Term) -> Term:
         return NOTHING
     if isinstance(term, _Complement):
         return term.inner
-    return _intern((_Complement, id(term)), _Complement, term)
+    return _intern((_Complement, term), _Complement, term)
 
 
 def ahead(rest: Term) -> Term:
     """Takes no character, and asserts that all the rest of the text matches `rest`."""
-    return _intern((_Ahead, id(rest)), _Ahead, rest)
+    return _intern((_Ahead, rest), _Ahead, rest)
 
 
 def behind(kinds: int) -> Term:
@@ -458,7 +492,7 @@ def whole(term: Term, before: int = START) -> Term:
     """`term` as a text of its own, which can be joined to others without its assertions moving."""
     if not (term.looks_ahead or term.looks_behind):
         return term
-    return _intern((_Whole, id(term), before), _Whole, term, before)
+    return _intern((_Whole, term, before), _Whole, term, before)
 
 
 def _always_nullable(term: Term) -> bool:
@@ -467,5 +501,5 @@ def _always_nullable(term: Term) -> bool:
 
 NOTHING: Term = _Nothing()
 EMPTY: Term = _Empty()
-ANY_CHAR: Term = chars(charset.EVERY_CHAR)
-ANYTHING: Term = repeat(ANY_CHAR, 0)
+ANY_CHAR: Term = Chars(charset.EVERY_CHAR)
+ANYTHING: Term = Repeat(ANY_CHAR, 0, UNBOUNDED)

@@ -7,8 +7,9 @@ write. All that any of them could call valid matches the `possible` one, which a
 from functools import cache
 from typing import NamedTuple
 
+from grammask.arena import Arena
 from grammask.automata.terms import Term
-from grammask.limits import UNBOUNDED
+from grammask.limits import UNBOUNDED, Apart
 from grammask.schema.normal.algebra import Shapes
 from grammask.schema.normal.scalars import Strings
 from grammask.syntax.regex import fullmatch
@@ -133,6 +134,7 @@ def is_common(term: Term) -> bool:
 @cache
 def shapes(name: str) -> Shapes:
     sure, possible, longest = _FORMATS[name]
-    term = fullmatch(sure)
+    with Apart(Arena()):
+        term, wider = fullmatch(sure), fullmatch(f"(?s){possible}")
     _common_terms.add(term)
-    return (Strings(term, longest=longest), Strings(fullmatch(f"(?s){possible}"), sure=False))
+    return (Strings(term, longest=longest), Strings(wider, sure=False))

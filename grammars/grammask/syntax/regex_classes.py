@@ -116,7 +116,7 @@ class ClassReader:
         source = self._source
         start = source.at - 1
         if found := source.match(_PROPERTY):
-            members = unicode.with_property(found[2] or found[3])
+            members = unicode.WITH_PROPERTY[found[2] or found[3]]
             if members is None:
                 raise source.error(f"unknown Unicode property {found[2] or found[3]!r}", start)
             members = self._folded(members)

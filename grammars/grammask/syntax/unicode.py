@@ -1,13 +1,12 @@
 """Unicode properties and case folding, read out of the `regex` package's tables."""
 
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 import regex
 
 from grammask.automata import charset
 from grammask.automata.charset import CharSet
-from grammask.limits import spend
 from grammask.memo import Memo
 
 
@@ -21,14 +20,12 @@ def _cased_characters() -> str:
     return "".join(regex.findall(r"\p{Changes_When_Casemapped}", _all_code_points()))
 
 
-@lru_cache(maxsize=256)
-def with_property(name: str) -> CharSet | None:
+def _with_property(name: str) -> CharSet | None:
     """None if there is no such property."""
     try:
         runs = regex.compile(rf"\p{{{name}}}+")
     except regex.error:
         return None
-    spend(20_000)
     members = tuple(edge for run in runs.finditer(_all_code_points()) for edge in run.span())
     return charset.intersection(members, charset.EVERY_CHAR)
 
@@ -36,10 +33,12 @@ def with_property(name: str) -> CharSet | None:
 def _in_either_case(members: CharSet) -> CharSet:
     if not members:
         return members
-    spend(300 + 20 * len(members))
     ranges = "".join(rf"\U{first:08x}-\U{last:08x}" for first, last in charset.ranges(members))
     others = regex.findall(f"(?i)[{ranges}]", _cased_characters())
     return charset.union([members, charset.of("".join(others))])
 
 
-IN_EITHER_CASE = Memo(_in_either_case, lambda members: 1000 + 100 * len(members))
+WITH_PROPERTY = Memo(_with_property, lambda name: (20_000, 50_000))
+IN_EITHER_CASE = Memo(
+    _in_either_case, lambda members: (300 + 20 * len(members), 1000 + 100 * len(members))
+)

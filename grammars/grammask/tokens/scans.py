@@ -18,7 +18,7 @@ from grammask.automata.symbols import Finished, OneToken, State, Symbol
 from grammask.automata.terms import ANY_CHAR
 from grammask.automata.unused import Unused
 from grammask.automata.words import Words
-from grammask.limits import UNBOUNDED, spend
+from grammask.limits import UNBOUNDED, prepaid, spend
 from grammask.tokens import kernels
 from grammask.tokens.kernels import (
     ACCEPTING,
@@ -50,6 +50,8 @@ class Scan:
     """A mask of tokens that it takes by their id."""
     doubtful: Sequence[int] = ()
     """Tokens that must be tried one by one."""
+    price: int = 0
+    """The work that each grammar is charged for it, if its state is shared."""
 
 
 class ScanCache:
@@ -80,6 +82,12 @@ class Store:
         self.walks: dict[Hashable, Walk] = {}
         self.kept_bytes = 0
 
+    def keep(self, key: Hashable, scan: Scan, most_bytes: int) -> None:
+        if self.kept_bytes > most_bytes:
+            self.scans, self.walks, self.kept_bytes = {}, {}, 0
+        self.kept_bytes += 400 + (0 if scan.mask is None else scan.mask.nbytes)
+        self.scans[key] = scan
+
 
 class Scanner:
     """Scans the states of one grammar."""
@@ -93,15 +101,23 @@ class Scanner:
 
     def scan(self, state: State, frontier: Frontier, last: bool = False) -> Scan:
         """If nothing can follow the lexeme, `last` saves listing what may be all of the trie."""
-        store = self._common.store if state.shared else self._own
         key = (state.mask_key(self._trie.height), frontier, last)
-        scan = store.scans.get(key)
+        scan = self._own.scans.get(key)
         if scan is None:
-            scan = self._scan(state, frontier, store, last)
-            if store.kept_bytes > (_SHARED_BYTES if state.shared else self._own_limit):
-                store.scans, store.walks, store.kept_bytes = {}, {}, 0
-            store.kept_bytes += 400 + (0 if scan.mask is None else scan.mask.nbytes)
-            store.scans[key] = scan
+            if state.shared:
+                scan = self._common.store.scans.get(key) or prepaid(self._scan_shared, state, key)
+                spend(scan.price)
+            else:
+                scan = self._scan(state, frontier, self._own, last)
+            self._own.keep(key, scan, self._own_limit)
+        return scan
+
+    def _scan_shared(self, state: State, key: tuple[Hashable, Frontier, bool]) -> Scan:
+        alike, frontier, last = key
+        if isinstance(alike, DfaState):  # so that one key has one price, whoever asks first
+            state = alike
+        scan = self._scan(state, frontier, self._common.store, last)
+        self._common.store.keep(key, scan, _SHARED_BYTES)
         return scan
 
     def _scan(self, state: State, frontier: Frontier, store: Store, last: bool) -> Scan:
@@ -130,7 +146,8 @@ class Scanner:
             exits = np.concatenate([frontier.nodes, exits])
         spend(10 + len(exits) // 20)
         beyond = self._trie.frontier(exits) if len(exits) else None
-        scan = Scan(exits=[(None, beyond)] if beyond else ())
+        price = 20 + len(tokens) // 100 + len(exits) // 20
+        scan = Scan(exits=[(None, beyond)] if beyond else (), price=price)
         if len(tokens) > _FEW_TOKENS:
             scan.mask = self._common.mask_of(tokens)
         else:
@@ -151,11 +168,14 @@ class Scanner:
         """One walk serves every count: it knows each token's characters and last state."""
         walk = self._kept_walk(state.inner, frontier, store)
         outcomes, outcome_of_token = walk.outcomes
-        spend(3 * len(outcomes) + len(outcome_of_token) // 200)
+        work = 3 * len(outcomes) + len(outcome_of_token) // 200
+        spend(work)
         fits = np.array([state.after(*outcome) is not None for outcome in outcomes], bool)
         lengths = walk.exits[:, CHARACTERS]
         exits = walk.exits[(state.least <= lengths) & (lengths <= state.most), NODE]
-        return self._from_walk(state, frontier, walk.taken[:, NODE][fits[outcome_of_token]], exits)
+        scan = self._from_walk(state, frontier, walk.taken[:, NODE][fits[outcome_of_token]], exits)
+        scan.price += work
+        return scan
 
     def _scan_unused(self, state: Unused, frontier: Frontier) -> Scan:
         """The inner lexeme's scan, corrected along the few paths that spell a used word."""
@@ -193,7 +213,10 @@ class Scanner:
         if not isinstance(lexeme, DfaState):
             beyond = [t for _, place in inner.exits for t in self._tokens_from(place.nodes)]
             return Scan(doubtful=[*inner.tokens, *beyond])
-        walk = self._kept_walk(lexeme, frontier, self._common.store if lexeme.shared else self._own)
+        if lexeme.shared:  # its price was in that of the inner scan
+            walk = prepaid(self._kept_walk, lexeme, frontier, self._common.store)
+        else:
+            walk = self._kept_walk(lexeme, frontier, self._own)
         tight = walk.taken[walk.taken[:, CHARACTERS] > room] if lexeme.endless else walk.taken
         doubtful = tight[:, NODE].tolist() + self._tokens_from(walk.exits[:, NODE])
         return Scan(inner.tokens, inner.mask, doubtful=doubtful)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from json.encoder import encode_basestring
 
+from grammask.arena import Arena
 from grammask.automata import charset, terms
 from grammask.automata.dfa import shared_lexeme
 from grammask.automata.encoding import DELIMITER, Encoding
@@ -13,12 +14,15 @@ from grammask.automata.symbols import Symbol
 from grammask.automata.terms import ANYTHING, Term
 from grammask.constraints import BareKeys, Tagged
 from grammask.errors import ConstraintError
+from grammask.limits import Apart
 from grammask.syntax.regex import fullmatch
 
 LONGEST_WHITESPACE = 64  # a line break and 15 levels of four spaces
 
 _WHITESPACE = terms.repeat(terms.chars(charset.of(" \t\n\r")), 0, LONGEST_WHITESPACE)
 _QUOTE = terms.chars(charset.span(DELIMITER, DELIMITER))
+_BARE_KEY = fullmatch(r"[^\s:,<>\[\]{}]+")
+_TAGGED_KEY = fullmatch(r'[^\n<>"]+')
 
 Symbols = tuple[Symbol, ...]
 
@@ -40,6 +44,9 @@ class Quoting:
     def spell(self, text: str) -> bytes | None:
         """None if it cannot be written."""
         return _utf8(encode_basestring(text))
+
+
+_JSON_QUOTING = Quoting()
 
 
 class _Raw(Quoting):
@@ -100,12 +107,16 @@ class Notation:
 
 @lru_cache(maxsize=64)
 def notation(whitespace: str, variant: Tagged | BareKeys | None) -> Notation:
-    json = _json(whitespace)
+    with Apart(Arena()):  # all grammars share it
+        return _varied(_json(whitespace), whitespace, variant)
+
+
+def _varied(json: Notation, whitespace: str, variant: Tagged | BareKeys | None) -> Notation:
     match variant:
         case BareKeys(quote, python_scalars):
             return replace(
                 json,
-                key=_Raw("", ":", fullmatch(r"[^\s:,<>\[\]{}]+")),
+                key=_Raw("", ":", _BARE_KEY),
                 colon=_text(" ") if whitespace == "single_line" else json.margin,
                 margin=(),
                 string=_Raw(quote, quote),
@@ -119,12 +130,13 @@ def notation(whitespace: str, variant: Tagged | BareKeys | None) -> Notation:
                 after_others=_text(after_value),
                 inner=json,
             )
-            key = _Raw(before_key, after_key, fullmatch(r'[^\n<>"]+'))
+            key = _Raw(before_key, after_key, _TAGGED_KEY)
             members = Brackets((), (), _text(separator), ())
             return replace(json, object=members, key=key, colon=(), margin=(), inner=values)
     return json
 
 
+@lru_cache
 def _json(whitespace: str) -> Notation:
     gap = _WHITESPACE if whitespace == "flexible" else terms.EMPTY
     after_mark = terms.literal(" ") if whitespace == "single_line" else gap
@@ -137,7 +149,7 @@ def _json(whitespace: str) -> Notation:
 
     array, members = (brackets(*map(terms.literal, pair)) for pair in ("[]", "{}"))
     colon = _lexeme(gap, terms.literal(":"), after_mark)
-    return Notation(array, members, colon, _lexeme(gap), Quoting(), Quoting())
+    return Notation(array, members, colon, _lexeme(gap), _JSON_QUOTING, _JSON_QUOTING)
 
 
 def _lexeme(*parts: Term) -> Symbols:

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from grammask.arena import Arena
 from grammask.automata.counted import Counted, Lengths
 from grammask.automata.dfa import DfaState, lexeme, shared_lexeme
 from grammask.automata.encoding import Encoding
@@ -9,7 +10,7 @@ from grammask.automata.search import is_live
 from grammask.automata.symbols import State
 from grammask.automata.terms import ANYTHING, NOTHING, Term
 from grammask.automata.words import any_word
-from grammask.limits import UNBOUNDED, spend
+from grammask.limits import UNBOUNDED, Apart, spend
 from grammask.schema import formats
 from grammask.schema.normal.algebra import Listed, Shape
 from grammask.schema.normal.scalars import Numbers, Strings
@@ -18,8 +19,6 @@ from grammask.schema.writing.numbers import COMMON_NUMBERS, number_term, spellin
 
 _KEYWORDS = {None: b"null", False: b"false", True: b"true"}
 
-_shared_lengths = lru_cache(maxsize=256)(Lengths.of)
-
 
 class Lexemes:
     """The lexemes of one schema. With `canonical`, a value has only one spelling."""
@@ -27,7 +26,7 @@ class Lexemes:
     def __init__(self) -> None:
         self._made: dict[tuple[Shape, Notation, bool], State | None] = {}
         self._by_term: dict[tuple[Term, Quoting, bool], DfaState | None] = {}
-        self._lengths: dict[Term, Lengths | None] = {}
+        self._lengths: dict[DfaState, Lengths | None] = {}
 
     def of(self, shape: Shape, notation: Notation, canonical: bool) -> State | None:
         """None if no value of the shape can be written."""
@@ -50,10 +49,9 @@ class Lexemes:
         if not start or shape.shortest <= content.shortest <= content.longest <= shape.longest:
             return start
 
-        term = start.terms[0]
-        if term not in self._lengths:
-            self._lengths[term] = _shared_lengths(term) if start.shared else Lengths.of(term)
-        lengths = self._lengths[term]
+        if start not in self._lengths:
+            self._lengths[start] = _shared_lengths(start) if start.shared else _lengths(start)
+        lengths = self._lengths[start]
         if lengths is None:  # the count goes into the DFA, which is slower but built lazily
             return _quoted(shape.as_term(), quoting, canonical)
         least = shape.shortest + quoting.marks
@@ -61,16 +59,30 @@ class Lexemes:
         return Counted(start, lengths, least, most).after(start, 0)
 
 
+def _lengths(start: DfaState) -> Lengths | None:
+    with start.dfa.at_work():
+        return Lengths.of(start.terms[0])
+
+
+_shared_lengths = lru_cache(maxsize=256)(_lengths)
+
+
 def _quoted(term: Term, quoting: Quoting, canonical: bool) -> DfaState | None:
-    quoted = quoting.enclose(term)
-    if not is_live(quoted):
-        return None
     encoding = quoting.encoding(term, canonical)
-    if not formats.is_common(term):
-        return lexeme(quoted, encoding)
-    return shared_lexeme(
-        quoted, encoding, endless=term is ANYTHING and encoding is not Encoding.UTF8
-    )
+    if formats.is_common(term):
+        return _shared_quoted(term, quoting, encoding)
+    quoted = quoting.enclose(term)
+    return lexeme(quoted, encoding) if is_live(quoted) else None
+
+
+@lru_cache(maxsize=256)
+def _shared_quoted(term: Term, quoting: Quoting, encoding: Encoding) -> DfaState | None:
+    with Apart(Arena()):
+        quoted = quoting.enclose(term)
+        if not is_live(quoted):
+            return None
+    endless = term is ANYTHING and encoding is not Encoding.UTF8
+    return shared_lexeme(quoted, encoding, endless)
 
 
 def _number(shape: Numbers, canonical: bool) -> State | None:
