@@ -11,6 +11,7 @@ Invariants:
 import os
 import sys
 import threading
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -35,9 +36,18 @@ class Arena:
     """Results are cached here, not on objects that grammars share, so each pays for its own."""
 
     def __init__(self) -> None:
-        self.terms, self.edges, self.live, self.recalled = Table(), Table(), Table(), Table()
-        self.members: list[Owned] = [self.terms, self.edges, self.live, self.recalled]
+        self.terms, self.edges = Table(), Table()
+        self._tables: dict[Hashable, Table] = {}
+        self.members: list[Owned] = [self.terms, self.edges]
         self.kept_bytes = 0
+
+    def table(self, topic: Hashable) -> Table:
+        """Its cache for any other kind of result."""
+        table = self._tables.get(topic)
+        if table is None:
+            table = self._tables.setdefault(topic, Table())
+            self.members.append(table)
+        return table
 
     def __del__(self) -> None:
         if self.kept_bytes <= _QUICK_BYTES:

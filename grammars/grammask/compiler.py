@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from grammask.arena import Arena
-from grammask.automata import parser
+from grammask.automata import parser, shortest
+from grammask.automata.alphabet import COMPLETE
 from grammask.automata.dfa import lexeme
-from grammask.automata.search import is_live
+from grammask.automata.encoding import Encoding, Speller
 from grammask.automata.symbols import OneOf, Repeated, Symbol
 from grammask.automata.words import any_word
 from grammask.constraints import (
@@ -24,7 +26,7 @@ from grammask.constraints import (
     Sequence,
     StructuralTag,
 )
-from grammask.errors import ConstraintError, Location, Unsatisfiable
+from grammask.errors import ConstraintError, Location, TooComplex, Unsatisfiable, Unspellable
 from grammask.limits import DEFAULT_LIMITS, UNBOUNDED, Limits, Meter, Nested, check_size, spend
 from grammask.schema import json_schema
 from grammask.syntax import regex, triggers
@@ -56,7 +58,8 @@ class CompiledGrammar:
         self._build()
 
     def _build(self) -> None:
-        context, limits, arena = Context(self._vocabulary), self._limits, Arena()
+        context = Context(self._vocabulary, self._vocabulary._alphabet)
+        limits, arena = self._limits, Arena()
         with Meter(limits, limits.compile_work, "compiling", arena):
             start = parser.start(_Lowering(context).symbol(self._constraint))
         self.warnings, self.notes = tuple(context.warnings), tuple(context.notes)
@@ -99,46 +102,67 @@ class _Lowering:
         with Nested():
             return self.symbol(part)
 
+    def _optional(self, part: Part) -> Symbol | None:
+        """None if the vocabulary cannot spell it."""
+        try:
+            return self._inner(part)
+        except Unspellable:
+            return None
+
     def _lower(self, part: Part) -> Symbol:
         context = self._context
         match part:
             case str():
                 return self._lower(Choice([part]))
-            case Choice(options):
-                return _choice([utf8(option) for option in options])
-            case Regex(pattern):
-                if not is_live(term := regex.fullmatch(pattern)):
-                    raise Unsatisfiable("no text matches the regex", 0)
-                return lexeme(term)
-            case JsonSchema():
-                return json_schema(part, context.warnings, context.notes)
-            case Gbnf(text):
-                return gbnf(text, context)
+            case Choice() | Regex() | JsonSchema() | Gbnf():
+                try:
+                    return _leaf(part, context)
+                except Unsatisfiable:
+                    if context.alphabet.lacking:
+                        _blame_vocabulary(part, context)
+                    raise
             case StructuralTag():
                 return self._structural_tag(part)
             case Lazy(constraint, fire_on):
                 return triggers.lazy(self._inner(constraint), fire_on, context)
-            case FreeText(until, can_end, excludes):
-                parts = {marker: self._inner(then) for marker, then in until.items()}
-                return triggers.free_text(parts, can_end, excludes, context)
+            case FreeText():
+                return self._free_text(part)
             case Sequence(each):
                 return OneOf([self._inner(one) for one in each])
             case AnyOf(each):
                 if not each:
                     raise Unsatisfiable("there is nothing to choose from")
-                return OneOf(*([self._inner(one)] for one in each))
+                options = [[symbol] for one in each[:-1] if (symbol := self._optional(one))]
+                last = self._optional(each[-1]) if options else self._inner(each[-1])
+                return OneOf(*options, [last]) if last else OneOf(*options)
             case Repeat():
                 return self._repeat(part)
         raise TypeError(f"{type(part).__name__} is not a constraint")
+
+    def _free_text(self, text: FreeText) -> Symbol:
+        """A marker that leads to nothing that can be spelled is excluded instead."""
+        until: dict[str, Symbol] = {}
+        for number, (marker, then) in enumerate(text.until.items(), start=1):
+            is_last_way_out = not (text.can_end or until) and number == len(text.until)
+            lower = self._inner if is_last_way_out else self._optional
+            if (symbol := lower(then)) and lower(marker):
+                until[marker] = symbol
+        left_out = [marker for marker in text.until if marker not in until]
+        return triggers.free_text(until, text.can_end, [*text.excludes, *left_out], self._context)
 
     def _repeat(self, repeat: Repeat) -> Symbol:
         least, most = repeat.min, UNBOUNDED if repeat.max is None else repeat.max
         if not 0 <= least <= most:
             raise Unsatisfiable(f"nothing repeats between {repeat.min} and {repeat.max} times")
-        body = self._inner(repeat.part)
+        body = self._inner(repeat.part) if least else self._optional(repeat.part)
+        if body is None:
+            return OneOf(())
         if repeat.separator == "" or most == 0:
             return Repeated([body], least, most)
-        later = [self._inner(repeat.separator), body]
+        separator = (self._inner if least > 1 else self._optional)(repeat.separator)
+        if separator is None:
+            return Repeated([body], least, 1)
+        later = [separator, body]
         some = (body, Repeated(later, max(least - 1, 0), most - (most != UNBOUNDED)))
         return OneOf(some) if least else OneOf((), some)
 
@@ -166,8 +190,34 @@ class _Lowering:
         return symbol
 
 
-def _choice(options: list[bytes]) -> Symbol:
-    if not options:
-        raise Unsatisfiable("there is nothing to choose from")
-    check_size(sum(map(len, options)))
-    return any_word(options)
+def _leaf(part: Choice | Regex | JsonSchema | Gbnf, context: Context) -> Symbol:
+    match part:
+        case Choice(options):
+            words = [utf8(option) for option in options]
+            check_size(sum(map(len, words)))
+            if words := [word for word in words if context.alphabet.can_spell(word)]:
+                return any_word(words)
+            raise Unsatisfiable("there is nothing to choose from")
+        case Regex(pattern):
+            if start := lexeme(regex.fullmatch(pattern), Speller(Encoding.UTF8, context.alphabet)):
+                return start
+            raise Unsatisfiable("no text matches the regex", 0)
+        case JsonSchema():
+            return json_schema(part, context)
+        case Gbnf(text):
+            return gbnf(text, context)
+
+
+def _blame_vocabulary(part: Choice | Regex | JsonSchema | Gbnf, context: Context) -> None:
+    """Raises `Unspellable` if an unsatisfiable part has a text once every byte is allowed."""
+    alphabet = context.alphabet
+    try:
+        unrestricted = _leaf(part, Context(context.vocabulary, COMPLETE))
+    except ConstraintError:
+        return
+    reason = f"the model has no token for the bytes {alphabet.lacking.hex(' ')}"
+    with suppress(TooComplex):
+        text = b"".join(each for each in shortest.text(unrestricted) if isinstance(each, bytes))
+        if char := alphabet.first_lacking(text):
+            reason = alphabet.lack_of(char)
+    raise Unspellable(f"no valid text can be spelled: {reason}") from None

@@ -35,6 +35,10 @@ class Unsatisfiable(ConstraintError):
     """No text satisfies the constraint."""
 
 
+class Unspellable(Unsatisfiable):
+    """Some texts do, but the vocabulary can spell none. Where it is optional, it is left out."""
+
+
 class TooComplex(ConstraintError):
     """The constraint ran past one of its `Limits`, while compiling or in mid-text."""
 

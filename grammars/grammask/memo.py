@@ -35,11 +35,11 @@ class Memo(Generic[Key, Value]):
         meter = running_meter()
         if meter is None:
             return self._shared(key)
-        recalled = meter.arena.recalled
-        value: Value | None = recalled.get((self, key))
+        paid_for = meter.arena.table(self)
+        value: Value | None = paid_for.get(key)
         if value is None:
             meter.charge(*self._price(key))
-            value = recalled[self, key] = self._shared(key)
+            value = paid_for[key] = self._shared(key)
         return value
 
     def _shared(self, key: Key) -> Value:

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 import grammask
-from grammask import FreeText, Gbnf, JsonSchema, Lazy, Pattern, Regex, Repeat, Tagged, arena
+from grammask import FreeText, Gbnf, JsonSchema, Lazy, Pattern, Regex, Repeat, Tagged, arena, limits
 from tests.corpus import maskbench, official_suite
 from tests.grammask.support import EOS, TINY, accepts, compiled, exact_walk
 from tests.shared import shared_path
@@ -33,13 +33,18 @@ CONSTRAINTS = [
 
 def left_to_the_collector(constraints):
     """Counts, by type, what is still there once each has been used and dropped."""
+
+    def use_each():
+        for constraint in constraints:
+            with suppress(grammask.ConstraintError):
+                small = grammask.Limits(compile_work=100_000)
+                walk(grammask.compile(constraint, TINY, small), TINY, random.Random(0))
+
+    use_each()  # the first use of a shared lexeme may evict another, which does become garbage
     gc.collect()
     gc.disable()
     try:
-        for constraint in constraints:
-            with suppress(grammask.ConstraintError):
-                limits = grammask.Limits(compile_work=100_000)
-                walk(grammask.compile(constraint, TINY, limits), TINY, random.Random(0))
+        use_each()
         gc.set_debug(gc.DEBUG_SAVEALL)
         gc.collect()
         return Counter(type(each).__qualname__ for each in gc.garbage)
@@ -51,6 +56,13 @@ def left_to_the_collector(constraints):
 
 def test_no_kind_of_constraint_leaves_garbage(at_once):
     assert not left_to_the_collector(CONSTRAINTS)
+
+
+def test_no_term_is_made_outside_an_arena_that_will_free_it():
+    before = len(limits.current_arena().terms)
+    for constraint in CONSTRAINTS[:6]:
+        walk(compiled(constraint), TINY, random.Random(0))
+    assert len(limits.current_arena().terms) == before
 
 
 def test_no_real_schema_leaves_garbage(at_once):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grammask.automata.dfa import DfaState
+from grammask.automata.encoding import PLAIN_UTF8, Speller
 from grammask.automata.search import live_edges
 from grammask.automata.symbols import State
 from grammask.automata.terms import Term
@@ -32,14 +33,14 @@ class Lengths:
     """
 
     @staticmethod
-    def of(term: Term) -> Lengths | None:
+    def of(term: Term, speller: Speller = PLAIN_UTF8) -> Lengths | None:
         """None if the term has too many states to list."""
         terms, index = [term], {term: 0}
         edges = []
         for source, state in enumerate(terms):
             if len(terms) > _MOST_STATES:
                 return None
-            for _, target in live_edges(state):
+            for _, target in live_edges(state, speller):
                 spend(2)
                 if target not in index:
                     index[target] = len(terms)

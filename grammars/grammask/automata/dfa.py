@@ -9,8 +9,8 @@ from weakref import proxy
 
 from grammask.arena import Arena, Owned
 from grammask.automata import charset
-from grammask.automata.encoding import FIRST_DECODERS, NEXT_DECODERS, Decoder, Encoding
-from grammask.automata.search import live_edges, shortest_match
+from grammask.automata.encoding import FIRST_DECODERS, NEXT_DECODERS, Decoder, Encoding, Speller
+from grammask.automata.search import is_live, live_edges, shortest_match
 from grammask.automata.symbols import State
 from grammask.automata.terms import EMPTY, Copies, Term
 from grammask.limits import Apart, current_arena, own, spend
@@ -21,8 +21,8 @@ _EVERY_BYTE = bytes(range(256))
 class Dfa(Owned):
     """Interns the states of one lexeme. A `shared` one serves all grammars, at no cost to them."""
 
-    def __init__(self, encoding: Encoding, shared: bool = False, endless: bool = False) -> None:
-        self.encoding = encoding
+    def __init__(self, speller: Speller, shared: bool = False, endless: bool = False) -> None:
+        self.speller = speller
         self.endless = endless
         self.shared = shared
         self._states: dict[Hashable, DfaState] = {}
@@ -95,11 +95,11 @@ class DfaState(State):
 
     def _expand(self) -> None:
         dfa, decoder, terms, if_broken = self.dfa, self._decoder, self.terms, self._if_broken
-        lossy = dfa.encoding is Encoding.LOSSY_UTF8
+        lossy = dfa.speller.encoding is Encoding.LOSSY_UTF8
         if decoder is None:
             # Free text is searched for triggers, and the search is over at its first match.
-            edges = () if lossy and self.accepting else live_edges(terms[0])
-            decoder = FIRST_DECODERS[dfa.encoding, tuple(chars for chars, _ in edges)]
+            edges = () if lossy and self.accepting else live_edges(terms[0], dfa.speller)
+            decoder = FIRST_DECODERS[dfa.speller, tuple(chars for chars, _ in edges)]
             terms = tuple(term for _, term in edges)
             if lossy and edges:
                 if_broken = dfa.state(next(t for c, t in edges if charset.contains(c, 0xFFFD)))
@@ -143,7 +143,7 @@ class DfaState(State):
         if self._ending is None:
             if self.between_characters:
                 with self.dfa.at_work():
-                    self._ending = self.dfa.encoding.spell(shortest_match(self.terms[0]))
+                    self._ending = shortest_match(self.terms[0], self.dfa.speller)
             else:
                 ways = {self.step(byte): byte for byte in self.next_bytes()}
                 endings = [bytes([byte]) + state.ending() for state, byte in ways.items() if state]
@@ -151,18 +151,25 @@ class DfaState(State):
         return self._ending
 
 
-def lexeme(term: Term, encoding: Encoding = Encoding.UTF8) -> DfaState:
-    return Dfa(encoding).state(term)
+def spellable(term: Term, speller: Speller) -> Term:
+    """The term as a `Dfa` needs it: less the classes of which no member can be spelled."""
+    return term if speller.is_total else Copies(speller.example)[term]
+
+
+def lexeme(term: Term, speller: Speller) -> DfaState | None:
+    """None if no match can be spelled."""
+    term = spellable(term, speller)
+    return Dfa(speller).state(term) if is_live(term, speller) else None
 
 
 @lru_cache(maxsize=256)
-def shared_lexeme(
-    term: Term, encoding: Encoding = Encoding.UTF8, endless: bool = False
-) -> DfaState:
+def shared_lexeme(term: Term, speller: Speller, endless: bool = False) -> DfaState | None:
     """A lexeme that does not come from any one schema: a plain string, a number, a comma.
 
     Its term must be a constant, not one that some grammar made.
     """
-    dfa = Dfa(encoding, shared=True, endless=endless)
+    dfa = Dfa(speller, shared=True, endless=endless)
     with dfa.at_work():
-        return dfa.state(Copies()[term])  # or a loop would come back to a twin of its state
+        # Always a copy, or a loop would come back to a twin of its state, with masks of its own.
+        term = Copies(speller.example)[term]
+        return dfa.state(term) if is_live(term, speller) else None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
 
 from grammask.automata import charset
+from grammask.automata.alphabet import COMPLETE, Alphabet
 from grammask.automata.charset import CharSet
-from grammask.limits import prepaid
 from grammask.memo import Memo
 
 DELIMITER = 0x110000
@@ -37,6 +37,8 @@ class Encoding(Enum):
     CANONICAL_JSON = auto()
     """One spelling for each character, that of `json.dumps`, so equal strings have equal bytes."""
 
+    __hash__ = object.__hash__  # it is in many keys, and Enum's own is written in Python
+
     def spellings(self, chars: CharSet) -> Iterator[Spelling]:
         if self in (Encoding.UTF8, Encoding.LOSSY_UTF8):
             yield from _utf8(chars)
@@ -58,14 +60,49 @@ class Encoding(Enum):
             chars = charset.difference(chars, _PRINTABLE_ASCII)
         yield from _unicode_escapes(chars)
 
-    def spell(self, codes: Iterable[int]) -> bytes:
-        return b"".join(_shortest_spelling(self, code) for code in codes)
+
+class Speller(NamedTuple):
+    """An encoding, less the spellings that a vocabulary has no tokens for."""
+
+    encoding: Encoding = Encoding.UTF8
+    alphabet: Alphabet = COMPLETE
+
+    @property
+    def is_total(self) -> bool:
+        """Whether every character is sure to have a spelling, if only an escape."""
+        escapes = self.encoding in (Encoding.JSON, Encoding.READABLE_JSON)
+        return not self.alphabet.lacking or (escapes and self.alphabet.has_printable_ascii)
+
+    def spellings(self, chars: CharSet) -> Iterator[Spelling]:
+        lacking = self.alphabet.lacking
+        if not lacking:
+            yield from self.encoding.spellings(chars)
+            return
+        for spelling in self.encoding.spellings(chars):
+            if all(left := tuple(allowed.translate(None, lacking) for allowed in spelling)):
+                yield left
+        if self.alphabet.only_whole:
+            yield from _utf8(charset.intersection(chars, self.alphabet.only_whole))
+
+    def example(self, chars: CharSet) -> bytes:
+        """A member that is short to write and easy to read; empty if none has a spelling."""
+        code = charset.plainest(chars)
+        if 0x20 <= code < 0x7F and code not in b'"\\' and code not in self.alphabet.lacking:
+            return bytes([code])
+        return _examples[self, chars]
 
 
-@lru_cache(maxsize=1024)
-def _shortest_spelling(encoding: Encoding, code: int) -> bytes:
-    spelling = prepaid(lambda: min(encoding.spellings(charset.span(code, code)), key=len))
-    return bytes(allowed[0] for allowed in spelling)
+PLAIN_UTF8 = Speller()
+
+
+def _example(key: tuple[Speller, CharSet]) -> bytes:
+    speller, chars = key
+    code = charset.plainest(chars)
+    ways = [*speller.spellings(charset.span(code, code))] or speller.spellings(chars)
+    return bytes(allowed[0] for allowed in min(ways, key=len, default=()))
+
+
+_examples = Memo(_example, lambda key: (20 + 5 * len(key[1]), 300 + 40 * len(key[1])))
 
 
 def _within(chars: CharSet, first: int, last: int) -> Iterator[tuple[int, int]]:
@@ -142,12 +179,12 @@ class Decoder:
         self.first_bytes = bytes(sorted(firsts_of))
 
 
-def _first_decoder(key: tuple[Encoding, tuple[CharSet, ...]]) -> Decoder:
-    encoding, classes = key
+def _first_decoder(key: tuple[Speller, tuple[CharSet, ...]]) -> Decoder:
+    speller, classes = key
     return Decoder(
         (spelling, index)
         for index, chars in enumerate(classes)
-        for spelling in encoding.spellings(chars)
+        for spelling in speller.spellings(chars)
     )
 
 
@@ -156,7 +193,7 @@ def _decoder_price(work_each: int, count: int) -> tuple[int, int]:
 
 
 FIRST_DECODERS = Memo(_first_decoder, lambda key: _decoder_price(30, sum(map(len, key[1]))))
-"""By encoding and classes."""
+"""By speller and classes."""
 NEXT_DECODERS = Memo[frozenset[tuple[Spelling, int]], Decoder](
     Decoder, lambda spellings: _decoder_price(3, len(spellings))
 )

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Protocol
 
 from grammask.arena import Owned
+from grammask.automata.alphabet import Alphabet
+from grammask.automata.counted import PLAINEST_FIRST
 from grammask.automata.dfa import DfaState
 from grammask.automata.symbols import Derivation, Finished, State, Symbol
 from grammask.limits import own, spend
@@ -31,12 +34,19 @@ class Tracker(Hashable, Protocol):
 class Watch:
     can_end: bool
     markers: Sequence[bytes]
-    """The triggers that are plain words."""
+    """The words that can end it, if it cannot simply stop."""
     token_triggers: Mapping[int, Symbol | None]
     is_textless: Callable[[int], bool]
     """True of the tokens that the grammar does not read by their text. Free text takes them too."""
     pieces: Sequence[bytes]
+    alphabet: Alphabet
     _states: dict[Hashable, Free] = field(default_factory=dict)
+
+    def fillers(self, preferred: bytes) -> list[bytes]:
+        """Those bytes, with others in place of any that the vocabulary lacks."""
+        candidates = dict.fromkeys(preferred + PLAINEST_FIRST)
+        usable = (bytes([byte]) for byte in candidates if byte in self.alphabet.loose_bytes)
+        return list(islice(usable, len(preferred)))
 
     def state(self, search: DfaState, tracker: Tracker, partial: bytes = b"") -> State | None:
         if search.accepting:
@@ -90,10 +100,11 @@ class Free(State, Owned):
         if self.accepting:
             return [()]
         if self._partial:
-            goes_on = ((bytes([byte]), self.step(byte)) for byte in b"\x80\xbf ")
+            goes_on = ((byte, self.walk(byte)) for byte in self.watch.fillers(b"\x80\xbf "))
             return [(text, state) for text, state in goes_on if state]
         # The text may end in the start of a marker, which either helps or is in the way.
         endings = [marker[cut:] for marker in self.watch.markers for cut in range(len(marker))]
-        endings += [filler + marker for marker in self.watch.markers for filler in (b" ", b"_")]
+        fillers = self.watch.fillers(b" _")
+        endings += [filler + marker for marker in self.watch.markers for filler in fillers]
         spend(sum(map(len, endings)))
         return [(text, end) for text in endings if isinstance(end := self.walk(text), Finished)]

@@ -1,22 +1,26 @@
-"""Questions about a term that take a search through its states."""
+"""Questions about a term that take a search through its states.
+
+With a `speller`, only texts that it can spell count. The term must then be one of its `Copies`.
+"""
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import count
 
 from grammask.automata import charset
+from grammask.automata.encoding import PLAIN_UTF8, Speller
 from grammask.automata.terms import NOTHING, Edge, Term
 from grammask.limits import UNBOUNDED, current_arena, spend
 
 
-def is_live(term: Term) -> bool:
+def is_live(term: Term, speller: Speller = PLAIN_UTF8) -> bool:
     """Whether any text matches. Only intersections, complements and assertions need a search."""
-    return bool(find_match(term, UNBOUNDED)) if term.live is None else term.live
+    return bool(find_match(term, UNBOUNDED, speller)) if term.live is None else term.live
 
 
-def find_match(term: Term, most_states: int) -> bool | None:
+def find_match(term: Term, most_states: int, speller: Speller = PLAIN_UTF8) -> bool | None:
     """Like `is_live`, but None if it takes more states to tell."""
-    known: dict[Term, bool] = current_arena().live
+    known: dict[Term, bool] = current_arena().table(PLAIN_UTF8 if speller.is_total else speller)
     if (live := known.get(term, term.live)) is not None:
         return live
     order = count()
@@ -32,7 +36,7 @@ def find_match(term: Term, most_states: int) -> bool | None:
             while found:
                 known[found], found = True, came_from[found]
             return True
-        for _, target in state.edges:
+        for _, target in _edges(state, speller):
             if known.get(target, target.live) is not False and target not in came_from:
                 came_from[target] = state
                 heappush(queue, (target.shortest + target.slack, next(order), target))
@@ -40,8 +44,12 @@ def find_match(term: Term, most_states: int) -> bool | None:
     return False
 
 
-def live_edges(term: Term) -> Sequence[Edge]:
-    return [edge for edge in term.edges if is_live(edge[1])]
+def _edges(term: Term, speller: Speller) -> Sequence[Edge]:
+    return term.edges if speller.is_total else [e for e in term.edges if speller.example(e[0])]
+
+
+def live_edges(term: Term, speller: Speller) -> Sequence[Edge]:
+    return [edge for edge in _edges(term, speller) if is_live(edge[1], speller)]
 
 
 def matches(term: Term, text: str) -> bool:
@@ -54,11 +62,11 @@ def matches(term: Term, text: str) -> bool:
     return bool(term.nullable)
 
 
-def shortest_match(term: Term) -> list[int]:
-    """The code points of a match with the fewest bytes, by A*. The term must be live."""
+def shortest_match(term: Term, speller: Speller = PLAIN_UTF8) -> bytes:
+    """A match with the fewest bytes, by A*. A control character counts as two. It must be live."""
     order = count()
-    reached: dict[Term, tuple[Term, int] | None] = {}
-    queue: list[tuple[int, int, int, Term, tuple[Term, int] | None]] = [(0, 0, 0, term, None)]
+    reached: dict[Term, tuple[Term, bytes] | None] = {}
+    queue: list[tuple[int, int, int, Term, tuple[Term, bytes] | None]] = [(0, 0, 0, term, None)]
     while True:
         spend(4)
         _, minus_size, _, state, step = heappop(queue)  # the longer of two equals is nearer its end
@@ -67,13 +75,13 @@ def shortest_match(term: Term) -> list[int]:
         reached[state] = step
         if state.nullable:
             break
-        for members, target in live_edges(state):
-            code = charset.plainest(members)
-            size = -minus_size + 1 + (not 0x20 <= code < 0x80) + (0x800 <= code < 0x110000)
-            heappush(queue, (size + target.shortest, -size, next(order), target, (state, code)))
+        for members, target in live_edges(state, speller):
+            char = speller.example(members)
+            size = -minus_size + len(char) + (char[0] < 0x20)
+            heappush(queue, (size + target.shortest, -size, next(order), target, (state, char)))
 
-    codes = []
+    backwards = []
     while step := reached[state]:
-        state, code = step
-        codes.append(code)
-    return codes[::-1]
+        state, char = step
+        backwards.append(char)
+    return b"".join(reversed(backwards))

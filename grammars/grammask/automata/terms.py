@@ -114,7 +114,7 @@ class Chars(Term):
         return ((self.members, tail),)
 
     def rebuilt(self, copies: Copies) -> Term:
-        return chars(self.members)
+        return chars(self.members) if copies.can_spell(self.members) else NOTHING
 
 
 class _Concat(Term):
@@ -314,7 +314,14 @@ class _Whole(Term):
 
 
 class Copies(dict[Term, Term]):
-    """`copies[term]` is the term, interned in the current arena."""
+    """`copies[term]` is the term, interned in the current arena, and with NOTHING in place of
+    each class that has no member that can be spelled.
+
+    So a copy that is `live` has a match that can be spelled, and so has each such derivative.
+    """
+
+    def __init__(self, can_spell: Callable[[CharSet], object]) -> None:
+        self.can_spell = can_spell
 
     def __missing__(self, term: Term) -> Term:
         spend(1)

@@ -13,6 +13,7 @@ from grammask.schema.keywords import NEGATING
 from grammask.schema.reader import Reader
 from grammask.schema.writing.root import write
 from grammask.schema.writing.values import Values
+from grammask.syntax.context import Context
 
 _LEANS_ON = {
     "properties": "additionalProperties",
@@ -22,7 +23,7 @@ _LEANS_ON = {
 _EVALUATING = {*_LEANS_ON, "$ref", "$dynamicRef", "$recursiveRef", "oneOf", "if"}
 
 
-def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Remark]) -> Symbol:
+def json_schema(constraint: JsonSchema, context: Context) -> Symbol:
     schema = constraint.schema
     if isinstance(schema, bool):
         schema = {} if schema else {"not": True}
@@ -31,7 +32,7 @@ def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Rema
     document, options = Document(schema), constraint
     relaxed: dict[tuple[int, str], Remark] = {}
     while True:
-        reader, values = Reader(document, relaxed.keys()), Values(options)
+        reader, values = Reader(document, relaxed.keys()), Values(options, context.alphabet)
         root = reader.read()
         errors = reader.errors
         if not errors:
@@ -52,11 +53,13 @@ def json_schema(constraint: JsonSchema, warnings: list[Remark], notes: list[Rema
                 why = each.message if keyword is each.keyword else f"{keyword.name}, since {each}"
                 relaxed[keyword.key] = Remark(f"not enforced: {why}", keyword.pointer, constraint)
 
-    warnings += relaxed.values()
+    context.warnings += relaxed.values()
     for keyword in reader.unknown_formats:
         message = f"format: {keyword.subschema.fields['format']!r:.80} is not a standard format"
-        notes.append(Remark(f"{message}, so it asks nothing", keyword.pointer, constraint))
-    notes += [Remark(message, pointer, constraint) for message, pointer in values.narrowings]
+        context.notes.append(Remark(f"{message}, so it asks nothing", keyword.pointer, constraint))
+    context.notes += [
+        Remark(message, pointer, constraint) for message, pointer in values.narrowings
+    ]
     return symbol
 
 

@@ -11,8 +11,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from grammask.automata import terms
-from grammask.automata.dfa import Dfa
-from grammask.automata.encoding import Encoding
+from grammask.automata.dfa import Dfa, spellable
+from grammask.automata.encoding import Encoding, Speller
 from grammask.automata.symbols import Alternatives, Deferred, OneOf, OneToken, Repeated, Symbol
 from grammask.automata.terms import Term
 from grammask.errors import Unsatisfiable
@@ -36,7 +36,7 @@ def gbnf(text: str, context: Context) -> Symbol:
     parsed = Parser(text, context)
     parsed.parse()
     _refuse_left_recursion(parsed)
-    return _Lowering(parsed).root()
+    return _Lowering(parsed, Speller(Encoding.UTF8, context.alphabet)).root()
 
 
 def _rules_where(parsed: Parser, leaf: Callable[[Term | frozenset[int]], bool]) -> set[str]:
@@ -73,10 +73,6 @@ def _is_empty_text(leaf: Term | frozenset[int]) -> bool:
     return leaf is terms.EMPTY
 
 
-def _is_possible(leaf: Term | frozenset[int]) -> bool:
-    return bool(leaf) and leaf is not terms.NOTHING
-
-
 def _leftmost(item: Expression, nullable: set[str]) -> Iterator[Reference]:
     match item:
         case Reference():
@@ -106,10 +102,11 @@ def _refuse_left_recursion(parsed: Parser) -> None:
 
 
 class _Lowering:
-    def __init__(self, parsed: Parser) -> None:
+    def __init__(self, parsed: Parser, speller: Speller) -> None:
         self._parsed = parsed
-        self._productive = _rules_where(parsed, _is_possible)
-        self._dfa = Dfa(Encoding.UTF8)
+        self._dfa = Dfa(speller)
+        self._leaves: dict[Term, Term] = {}
+        self._productive = _rules_where(parsed, self._is_possible)
         self._inlined: dict[str, _Regular] = {}
         self._regular_forms: dict[Expression, _Regular | None] = {}
         self._rules: dict[str, Symbol] = {}
@@ -126,6 +123,14 @@ class _Lowering:
         for name in self._productive:
             self._rules[name] = self._symbol(parsed.rules[name])
         return self._rules["root"]
+
+    def _spellable(self, leaf: Term) -> Term:
+        if leaf not in self._leaves:
+            self._leaves[leaf] = spellable(leaf, self._dfa.speller)
+        return self._leaves[leaf]
+
+    def _is_possible(self, leaf: Term | frozenset[int]) -> bool:
+        return self._spellable(leaf) is not terms.NOTHING if isinstance(leaf, Term) else bool(leaf)
 
     def _later(self, name: str) -> Symbol:
         return Deferred(lambda: [(self._rules[name],)])
@@ -149,7 +154,7 @@ class _Lowering:
     def _find_regular(self, item: Expression) -> _Regular | None:
         match item:
             case Term():
-                return _Regular(item, 1, 0)
+                return _Regular(self._spellable(item), 1, 0)
             case Reference(name):
                 return self._inlined.get(name)
             case Repeat(body, least, most) if inner := self._regular(body):
@@ -175,7 +180,7 @@ class _Lowering:
             case Reference(name):
                 return self._references[name]
             case Repeat(body, least, most):
-                if not _derives(body, _is_possible, self._productive):
+                if not _derives(body, self._is_possible, self._productive):
                     return OneOf(())
                 return Repeated([self._symbol(body)], least, most)
             case Group(options):
@@ -186,7 +191,7 @@ class _Lowering:
     def _alternatives(self, options: list[list[Expression]]) -> Alternatives:
         alternatives = []
         for parts in options:
-            if not _derives(Group([parts]), _is_possible, self._productive):
+            if not _derives(Group([parts]), self._is_possible, self._productive):
                 continue
             symbols: list[Symbol] = []
             for is_regular, run in groupby(parts, lambda part: self._regular(part) is not None):

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from grammask.automata import charset, parser, terms
 from grammask.automata.dfa import lexeme
-from grammask.automata.encoding import Encoding
+from grammask.automata.encoding import Encoding, Speller
 from grammask.automata.free_text import Watch
 from grammask.automata.symbols import Finished, OneOf, State, Symbol
 from grammask.constraints import Pattern, Token, Trigger, Word
-from grammask.errors import ConstraintError, Unsatisfiable
+from grammask.errors import ConstraintError, Unsatisfiable, Unspellable
 from grammask.limits import spend
 from grammask.syntax import regex, tree
 from grammask.syntax.context import Context
@@ -57,7 +57,12 @@ def lazy(constraint: Symbol, triggers: Sequence[Trigger], context: Context) -> S
             error.constraint = trigger
             raise
 
-    if not any(tokens.values()) and not any(_may_fire(trigger, start) for trigger in triggers):
+    if not any(tokens.values()) and not any(
+        _may_fire(trigger, start, context) for trigger in triggers
+    ):
+        for word in (trigger.text for trigger in triggers if isinstance(trigger, Word)):
+            if char := context.alphabet.first_lacking(utf8(word)):
+                raise Unspellable(f"no trigger can fire: {context.alphabet.lack_of(char)}")
         raise Unsatisfiable("no trigger can fire: the constraint does not begin with any of them")
     state = _watch(wires, True, [], tokens, context)
     assert state  # a match of no text cannot break the constraint
@@ -81,9 +86,11 @@ def _word(text: str) -> tree.Node:
     return tree.Concat([tree.Chars(charset.span(code, code)) for code in map(ord, text)])
 
 
-def _may_fire(trigger: Trigger, start: Parse) -> bool:
+def _may_fire(trigger: Trigger, start: Parse, context: Context) -> bool:
     if isinstance(trigger, Word):
-        return not trigger.include or bool(parser.step(start, utf8(trigger.text)))
+        word = utf8(trigger.text)
+        fits = not trigger.include or bool(parser.step(start, word))
+        return fits and context.alphabet.can_spell(word)
     return isinstance(trigger, Pattern)
 
 
@@ -113,6 +120,8 @@ def _watch(
         regex.padded(wire.pattern, terms.EMPTY if wire.anchored else terms.ANYTHING, terms.EMPTY)
         for wire in wires
     )
-    search = lexeme(terms.union([terms.whole(found), _SEARCHING]), Encoding.LOSSY_UTF8)
-    watch = Watch(can_end, markers, token_triggers, context.is_textless, context.vocabulary.pieces)
+    search = lexeme(terms.union([terms.whole(found), _SEARCHING]), Speller(Encoding.LOSSY_UTF8))
+    assert search
+    pieces, alphabet = context.vocabulary.pieces, context.alphabet
+    watch = Watch(can_end, markers, token_triggers, context.is_textless, pieces, alphabet)
     return watch.state(search, PatternTracker.at_start(tuple(wires)))

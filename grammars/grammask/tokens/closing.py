@@ -43,7 +43,7 @@ def _fewest_tokens(grammar: Grammar, text: bytes) -> list[int]:
                 if shorter and token not in grammar.reserved:
                     best[start] = (best[end][0] + 1, token, end)
         spend(1 + (end - start) // 2)
-    if 0 not in best:
+    if 0 not in best:  # it needs a byte that only longer tokens have; see `Alphabet`
         raise Unsatisfiable(f"the vocabulary cannot spell {text[:80]!r}")
 
     found, offset = [], 0

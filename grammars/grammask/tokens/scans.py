@@ -13,6 +13,7 @@ import numpy as np
 
 from grammask.automata.counted import Counted
 from grammask.automata.dfa import DfaState, shared_lexeme
+from grammask.automata.encoding import PLAIN_UTF8
 from grammask.automata.free_text import Free
 from grammask.automata.symbols import Finished, OneToken, State, Symbol
 from grammask.automata.terms import ANY_CHAR
@@ -65,7 +66,9 @@ class ScanCache:
         self.blank_mask = self.mask_of(self.blank_tokens)
         self.store = Store(trie)
         # Numba compiles each kernel at its first call, which should not be in somebody's reply.
-        self.store.table.walk(shared_lexeme(ANY_CHAR), trie.root, ACCEPTING)
+        any_char = shared_lexeme(ANY_CHAR, PLAIN_UTF8)
+        assert any_char
+        self.store.table.walk(any_char, trie.root, ACCEPTING)
         trie.child(trie.root.nodes, 0)
 
     def mask_of(self, tokens: Iterable[int] | Ints) -> Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from grammask.automata.alphabet import alphabet_of
 from grammask.tokens.scans import ScanCache
 from grammask.tokens.trie import Trie
 
@@ -29,6 +30,7 @@ class Vocabulary:
         self.pieces: Sequence[bytes] = tuple(
             b"" if token in self.eos_ids else piece for token, piece in enumerate(pieces)
         )
+        self._alphabet = alphabet_of(self.pieces)
         self._scans = ScanCache(Trie(self.pieces), self.pieces, self.eos_ids)
 
     def __len__(self) -> int:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from json.encoder import encode_basestring
 
 from grammask.arena import Arena
 from grammask.automata import charset, terms
+from grammask.automata.alphabet import Alphabet
 from grammask.automata.dfa import shared_lexeme
-from grammask.automata.encoding import DELIMITER, Encoding
-from grammask.automata.symbols import Symbol
+from grammask.automata.encoding import DELIMITER, Encoding, Speller
+from grammask.automata.symbols import OneOf, Symbol
 from grammask.automata.terms import ANYTHING, Term
 from grammask.constraints import BareKeys, Tagged
 from grammask.errors import ConstraintError
-from grammask.limits import Apart
+from grammask.limits import UNBOUNDED, Apart
 from grammask.syntax.regex import fullmatch
 
 LONGEST_WHITESPACE = 64  # a line break and 15 levels of four spaces
@@ -25,6 +26,9 @@ _BARE_KEY = fullmatch(r"[^\s:,<>\[\]{}]+")
 _TAGGED_KEY = fullmatch(r'[^\n<>"]+')
 
 Symbols = tuple[Symbol, ...]
+
+UNSPELLABLE: Symbols = (OneOf(),)
+"""Punctuation that the vocabulary has no token for. Nothing that needs it may be offered."""
 
 
 class Quoting:
@@ -104,20 +108,33 @@ class Notation:
     inner: Notation | None = None
     """That of items and members, if it differs."""
 
+    def most_entries(self, kind: str) -> int:
+        """That an array or object can be written with; -1 if not even an empty one can be."""
+        brackets = self.array if kind == "array" else self.object
+        if brackets.empty is UNSPELLABLE:
+            return -1
+        if kind == "object" and self.colon is UNSPELLABLE:
+            return 0
+        return 1 if brackets.comma is UNSPELLABLE else UNBOUNDED
+
 
 @lru_cache(maxsize=64)
-def notation(whitespace: str, variant: Tagged | BareKeys | None) -> Notation:
+def notation(whitespace: str, variant: Tagged | BareKeys | None, alphabet: Alphabet) -> Notation:
     with Apart(Arena()):  # all grammars share it
-        return _varied(_json(whitespace), whitespace, variant)
+        return _notation(whitespace, variant, Speller(Encoding.UTF8, alphabet))
 
 
-def _varied(json: Notation, whitespace: str, variant: Tagged | BareKeys | None) -> Notation:
+def _notation(whitespace: str, variant: Tagged | BareKeys | None, speller: Speller) -> Notation:
+    def text(literal: str) -> Symbols:
+        return _lexeme(speller, terms.literal(literal))
+
+    json = _json(whitespace, speller)
     match variant:
         case BareKeys(quote, python_scalars):
             return replace(
                 json,
                 key=_Raw("", ":", _BARE_KEY),
-                colon=_text(" ") if whitespace == "single_line" else json.margin,
+                colon=text(" ") if whitespace == "single_line" else json.margin,
                 margin=(),
                 string=_Raw(quote, quote),
                 python_scalars=python_scalars,
@@ -127,35 +144,37 @@ def _varied(json: Notation, whitespace: str, variant: Tagged | BareKeys | None) 
                 json,
                 string=_Raw("", after_value),
                 python_scalars=python_scalars,
-                after_others=_text(after_value),
+                after_others=text(after_value),
                 inner=json,
             )
             key = _Raw(before_key, after_key, _TAGGED_KEY)
-            members = Brackets((), (), _text(separator), ())
+            members = Brackets((), (), text(separator), ())
             return replace(json, object=members, key=key, colon=(), margin=(), inner=values)
     return json
 
 
 @lru_cache
-def _json(whitespace: str) -> Notation:
+def _json(whitespace: str, speller: Speller) -> Notation:
     gap = _WHITESPACE if whitespace == "flexible" else terms.EMPTY
     after_mark = terms.literal(" ") if whitespace == "single_line" else gap
+    lexeme = partial(_lexeme, speller)
 
     def brackets(opener: Term, closer: Term) -> Brackets:
-        comma = _lexeme(gap, terms.literal(","), after_mark)
+        comma = lexeme(gap, terms.literal(","), after_mark)
         return Brackets(
-            _lexeme(opener, gap, closer), _lexeme(opener, gap), comma, _lexeme(gap, closer)
+            lexeme(opener, gap, closer), lexeme(opener, gap), comma, lexeme(gap, closer)
         )
 
     array, members = (brackets(*map(terms.literal, pair)) for pair in ("[]", "{}"))
-    colon = _lexeme(gap, terms.literal(":"), after_mark)
-    return Notation(array, members, colon, _lexeme(gap), _JSON_QUOTING, _JSON_QUOTING)
+    colon = lexeme(gap, terms.literal(":"), after_mark)
+    return Notation(array, members, colon, lexeme(gap), _JSON_QUOTING, _JSON_QUOTING)
 
 
-def _lexeme(*parts: Term) -> Symbols:
+def _lexeme(speller: Speller, *parts: Term) -> Symbols:
     term = terms.sequence(parts)
-    return () if term is terms.EMPTY else (shared_lexeme(term),)
-
-
-def _text(text: str) -> Symbols:
-    return _lexeme(terms.literal(text))
+    if term is terms.EMPTY:
+        return ()
+    start = shared_lexeme(term, speller)
+    if start is None:
+        return UNSPELLABLE
+    return () if start.finished else (start,)  # a gap, where no white space can be spelled

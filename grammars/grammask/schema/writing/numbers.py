@@ -16,7 +16,7 @@ from math import ceil, floor, inf, lcm, nextafter
 
 from grammask.arena import Owned
 from grammask.automata import charset, terms
-from grammask.automata.terms import ALWAYS, NOTHING, Edge, Term
+from grammask.automata.terms import ALWAYS, NOTHING, Copies, Edge, Term
 from grammask.errors import TooComplex
 from grammask.limits import own, spend
 from grammask.schema.normal.scalars import Bound, Number, Numbers
@@ -27,6 +27,7 @@ MOST_DIGITS = 20
 """On each side of the point, unless the bounds need more: any int64, and any double's digits."""
 
 _WIDEST_STEP = 10**800
+_NUMERALS = "0123456789."
 
 _WHOLE = rf"(?:0|[1-9]\d{{0,{MOST_DIGITS - 1}}})"
 _FRACTION = rf"(?:\.\d{{1,{MOST_DIGITS}}})?"
@@ -183,6 +184,13 @@ class _Digits(Term):
         self._numbers, self._amount, self._decimals = numbers, amount, decimals
         self._at_start = at_start
         self.nullable = ALWAYS if accepting else 0
+
+    def rebuilt(self, copies: Copies) -> Term:
+        """Its arithmetic counts on every digit. Without one, it takes a search to find it live."""
+        usable = "".join(char for char in _NUMERALS if copies.can_spell(charset.of(char)))
+        if usable == _NUMERALS:
+            return self
+        return terms.both(self, terms.repeat(terms.chars(charset.of(usable)), 0))
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         numbers, amount, decimals = self._numbers, self._amount, self._decimals

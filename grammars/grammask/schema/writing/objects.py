@@ -58,6 +58,7 @@ class ObjectWriter(Owned):
         if None in self._words:
             name = self._names[self._words.index(None)]
             values.narrow(f"the key {name!r:.80} cannot be written in this notation")
+        self._words = [w if w and values.alphabet.can_spell(w) else None for w in self._words]
         self._values = [
             values.of(shape.named[name] if word else NONE, inner)
             for name, word in zip(self._names, self._words, strict=True)

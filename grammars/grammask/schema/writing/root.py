@@ -4,21 +4,23 @@ Compiling finds every such value and settles which can be written at all, so tha
 dead end. The rules themselves are expanded only when a text gets to them.
 """
 
+from dataclasses import replace
+
 from grammask.automata.symbols import OneOf, Symbol
 from grammask.constraints import Tagged
 from grammask.errors import ConstraintError, Unsatisfiable
-from grammask.limits import spend
-from grammask.schema.normal.algebra import Node
+from grammask.limits import UNBOUNDED, spend
+from grammask.schema.normal.algebra import Node, Shape
 from grammask.schema.normal.arrays import Arrays
 from grammask.schema.normal.objects import Objects
 from grammask.schema.writing.arrays import ArrayWriter
-from grammask.schema.writing.notation import notation
+from grammask.schema.writing.notation import UNSPELLABLE, Notation, notation
 from grammask.schema.writing.objects import object_writers
 from grammask.schema.writing.values import Value, Values, pointer_of
 
 
 def write(root: Node, values: Values) -> Symbol:
-    outer = notation(values.options.whitespace, values.options.notation)
+    outer = notation(values.options.whitespace, values.options.notation, values.alphabet)
     if isinstance(values.options.notation, Tagged):
         root &= Node(lambda: [Objects()])
     value = values.of(root, outer)
@@ -36,8 +38,11 @@ def write(root: Node, values: Values) -> Symbol:
 
 
 def _fill(value: Value, values: Values) -> None:
-    for shape in value.shapes:
-        if not shape.sure:
+    if value.notation.after_others is UNSPELLABLE:  # it closes strings too
+        return
+    for each in value.shapes:
+        shape = _punctuated(each, value.notation) if each.sure else None
+        if shape is None:
             continue
         if isinstance(shape, Objects):
             value.containers += object_writers(shape, values, value.notation)
@@ -48,6 +53,16 @@ def _fill(value: Value, values: Values) -> None:
     for container in value.containers:
         for part in container.parts:
             part.users.append((value, container))
+
+
+def _punctuated(shape: Shape, notation: Notation) -> Shape | None:
+    """Less the arrays or objects that need punctuation which the vocabulary lacks."""
+    if not isinstance(shape, Arrays | Objects):
+        return shape
+    most = notation.most_entries(shape.kind)
+    if most == UNBOUNDED:
+        return shape
+    return replace(shape, most=min(shape.most, most)) if shape.least <= most else None
 
 
 def _rank(found: list[Value]) -> None:

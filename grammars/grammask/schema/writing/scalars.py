@@ -3,12 +3,12 @@
 from functools import lru_cache
 
 from grammask.arena import Arena
+from grammask.automata.alphabet import Alphabet
 from grammask.automata.counted import Counted, Lengths
 from grammask.automata.dfa import DfaState, lexeme, shared_lexeme
-from grammask.automata.encoding import Encoding
-from grammask.automata.search import is_live
+from grammask.automata.encoding import Encoding, Speller
 from grammask.automata.symbols import State
-from grammask.automata.terms import ANYTHING, NOTHING, Term
+from grammask.automata.terms import ANYTHING, Term
 from grammask.automata.words import any_word
 from grammask.limits import UNBOUNDED, Apart, spend
 from grammask.schema import formats
@@ -23,7 +23,8 @@ _KEYWORDS = {None: b"null", False: b"false", True: b"true"}
 class Lexemes:
     """The lexemes of one schema. With `canonical`, a value has only one spelling."""
 
-    def __init__(self) -> None:
+    def __init__(self, alphabet: Alphabet) -> None:
+        self._alphabet = alphabet
         self._made: dict[tuple[Shape, Notation, bool], State | None] = {}
         self._by_term: dict[tuple[Term, Quoting, bool], DfaState | None] = {}
         self._lengths: dict[DfaState, Lengths | None] = {}
@@ -33,9 +34,9 @@ class Lexemes:
         key = (shape, notation, canonical)
         if key not in self._made:
             if isinstance(shape, Listed):
-                self._made[key] = _listed(shape, notation, canonical)
+                self._made[key] = _listed(shape, notation, canonical, self._alphabet)
             elif isinstance(shape, Numbers):
-                self._made[key] = _number(shape, canonical)
+                self._made[key] = _number(shape, canonical, self._alphabet)
             elif isinstance(shape, Strings):
                 self._made[key] = self.string(shape, notation.string, canonical)
         return self._made[key]
@@ -44,7 +45,7 @@ class Lexemes:
         content = shape.content()
         key = (content, quoting, canonical)
         if key not in self._by_term:
-            self._by_term[key] = _quoted(*key)
+            self._by_term[key] = _quoted(*key, self._alphabet)
         start = self._by_term[key]
         if not start or shape.shortest <= content.shortest <= content.longest <= shape.longest:
             return start
@@ -53,7 +54,7 @@ class Lexemes:
             self._lengths[start] = _shared_lengths(start) if start.shared else _lengths(start)
         lengths = self._lengths[start]
         if lengths is None:  # the count goes into the DFA, which is slower but built lazily
-            return _quoted(shape.as_term(), quoting, canonical)
+            return _quoted(shape.as_term(), quoting, canonical, self._alphabet)
         least = shape.shortest + quoting.marks
         most = min(shape.longest + quoting.marks, UNBOUNDED)
         return Counted(start, lengths, least, most).after(start, 0)
@@ -61,38 +62,35 @@ class Lexemes:
 
 def _lengths(start: DfaState) -> Lengths | None:
     with start.dfa.at_work():
-        return Lengths.of(start.terms[0])
+        return Lengths.of(start.terms[0], start.dfa.speller)
 
 
 _shared_lengths = lru_cache(maxsize=256)(_lengths)
 
 
-def _quoted(term: Term, quoting: Quoting, canonical: bool) -> DfaState | None:
-    encoding = quoting.encoding(term, canonical)
+def _quoted(term: Term, quoting: Quoting, canonical: bool, alphabet: Alphabet) -> DfaState | None:
+    speller = Speller(quoting.encoding(term, canonical), alphabet)
     if formats.is_common(term):
-        return _shared_quoted(term, quoting, encoding)
-    quoted = quoting.enclose(term)
-    return lexeme(quoted, encoding) if is_live(quoted) else None
+        return _shared_quoted(term, quoting, speller)
+    return lexeme(quoting.enclose(term), speller)
 
 
 @lru_cache(maxsize=256)
-def _shared_quoted(term: Term, quoting: Quoting, encoding: Encoding) -> DfaState | None:
+def _shared_quoted(term: Term, quoting: Quoting, speller: Speller) -> DfaState | None:
     with Apart(Arena()):
         quoted = quoting.enclose(term)
-        if not is_live(quoted):
-            return None
-    endless = term is ANYTHING and encoding is not Encoding.UTF8
-    return shared_lexeme(quoted, encoding, endless)
+    any_json_string = term is ANYTHING and speller.encoding is not Encoding.UTF8
+    return shared_lexeme(quoted, speller, any_json_string and speller.alphabet.has_printable_ascii)
 
 
-def _number(shape: Numbers, canonical: bool) -> State | None:
+def _number(shape: Numbers, canonical: bool, alphabet: Alphabet) -> State | None:
+    speller = Speller(Encoding.UTF8, alphabet)
     if shape in COMMON_NUMBERS and not canonical:
-        return shared_lexeme(COMMON_NUMBERS[shape])
-    term = number_term(shape, canonical)
-    return None if term is NOTHING else lexeme(term)
+        return shared_lexeme(COMMON_NUMBERS[shape], speller)
+    return lexeme(number_term(shape, canonical), speller)
 
 
-def _listed(shape: Listed, notation: Notation, canonical: bool) -> State | None:
+def _listed(shape: Listed, notation: Notation, canonical: bool, alphabet: Alphabet) -> State | None:
     spend(5 + (10 if shape.kind == "number" else 2) * len(shape.values))
     if shape.kind == "string":
         words = [word for value in shape.values if (word := notation.string.spell(value))]
@@ -104,4 +102,5 @@ def _listed(shape: Listed, notation: Notation, canonical: bool) -> State | None:
         words = [_KEYWORDS[value] for value in shape.values]
         if notation.python_scalars and not canonical:
             words += [repr(value).encode() for value in shape.values]
+    words = [word for word in words if alphabet.can_spell(word)]
     return any_word(words) if words else None

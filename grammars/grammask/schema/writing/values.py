@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from grammask.arena import Owned
+from grammask.automata.alphabet import Alphabet
 from grammask.automata.symbols import Alternatives, Deferred, Rule, State, Symbol
 from grammask.constraints import JsonSchema
 from grammask.errors import ConstraintError
@@ -77,12 +78,13 @@ class Value(Rule):
 class Values(Owned):
     """The values of one schema, and all else that the writers of its arrays and objects share."""
 
-    def __init__(self, options: JsonSchema) -> None:
+    def __init__(self, options: JsonSchema, alphabet: Alphabet) -> None:
         for name, allowed in _OPTIONS.items():
             if getattr(options, name) not in allowed:
                 raise ConstraintError(f"{name} must be one of {', '.join(allowed)}")
         self.options = options
-        self.lexemes = Lexemes()
+        self.alphabet = alphabet
+        self.lexemes = Lexemes(alphabet)
         self.narrowings: list[tuple[str, str | None]] = []
         """Valid values that will not be written, and where the schema allows them."""
         self.checks: list[Callable[[], None]] = []
