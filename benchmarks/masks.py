@@ -34,6 +34,7 @@ CLEAR_CHARACTER_CLASSES = [
     charset._partitions.clear,
     encoding.FIRST_DECODERS.clear,
     encoding.NEXT_DECODERS.clear,
+    encoding._examples.clear,
     unicode.IN_EITHER_CASE.clear,
     unicode.WITH_PROPERTY.clear,
 ]

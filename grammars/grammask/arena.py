@@ -20,7 +20,7 @@ _QUICK_BYTES = 2 << 20  # a few milliseconds' work to release
 
 
 class Owned:
-    """It joins the arena of the grammar at work by calling `limits.own`."""
+    """An object that may be in a cycle. It joins its grammar's arena by calling `limits.own`."""
 
     def release(self) -> None:
         vars(self).clear()

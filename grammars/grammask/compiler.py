@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import abc
 from contextlib import suppress
 from dataclasses import replace
 
@@ -42,7 +43,10 @@ from grammask.tokens.vocabulary import Vocabulary
 def compile(
     constraint: Constraint, vocabulary: Vocabulary, limits: Limits = DEFAULT_LIMITS
 ) -> CompiledGrammar:
-    """Raises `ConstraintError` unless every text that a matcher finishes will obey `constraint`."""
+    """Raises `ConstraintError` unless every text that a matcher finishes will obey `constraint`.
+
+    Texts that `vocabulary` cannot spell are left out, and it is `Unsatisfiable` if none is left.
+    """
     return CompiledGrammar(constraint, vocabulary, limits)
 
 
@@ -130,14 +134,17 @@ class _Lowering:
             case Sequence(each):
                 return OneOf([self._inner(one) for one in each])
             case AnyOf(each):
-                if not each:
-                    raise Unsatisfiable("there is nothing to choose from")
-                options = [[symbol] for one in each[:-1] if (symbol := self._optional(one))]
-                last = self._optional(each[-1]) if options else self._inner(each[-1])
-                return OneOf(*options, [last]) if last else OneOf(*options)
+                return self._any_of(each)
             case Repeat():
                 return self._repeat(part)
         raise TypeError(f"{type(part).__name__} is not a constraint")
+
+    def _any_of(self, parts: abc.Sequence[Part]) -> Symbol:
+        if not parts:
+            raise Unsatisfiable("there is nothing to choose from")
+        options = [self._optional(part) for part in parts[:-1]]
+        options.append(self._optional(parts[-1]) if any(options) else self._inner(parts[-1]))
+        return OneOf(*([option] for option in options if option))
 
     def _free_text(self, text: FreeText) -> Symbol:
         """A marker that leads to nothing that can be spelled is excluded instead."""
@@ -195,7 +202,7 @@ def _leaf(part: Choice | Regex | JsonSchema | Gbnf, context: Context) -> Symbol:
         case Choice(options):
             words = [utf8(option) for option in options]
             check_size(sum(map(len, words)))
-            if words := [word for word in words if context.alphabet.can_spell(word)]:
+            if words := context.alphabet.spellable(words):
                 return any_word(words)
             raise Unsatisfiable("there is nothing to choose from")
         case Regex(pattern):

@@ -117,7 +117,7 @@ Trigger = Word | Pattern | Token
 
 @dataclass(frozen=True)
 class Lazy:
-    """Free text until one of `triggers` fires, then `constraint`. None has to fire."""
+    """Free text until one of `triggers` fires, then `constraint`. The text may end before that."""
 
     constraint: Part
     triggers: abc.Sequence[Trigger]

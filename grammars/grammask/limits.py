@@ -164,7 +164,7 @@ class Nested:
 
 
 def has_work_to_spare() -> bool:
-    """Whether most of the budget is left, so that a choice may go to the costlier, better way."""
+    """Whether three quarters of the budget are left. After that, a schema is narrowed sooner."""
     return _running.meter is None or 4 * _running.work_left > 3 * _running.meter.work
 
 

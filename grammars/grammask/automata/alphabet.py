@@ -38,6 +38,11 @@ class Alphabet:
     def can_spell(self, text: bytes) -> bool:
         return self.first_lacking(text) is None
 
+    def spellable(self, words: list[bytes]) -> list[bytes]:
+        if not self.lacking or self._has_bytes(b"".join(words)):
+            return words
+        return [word for word in words if self.can_spell(word)]
+
     def lack_of(self, char: str) -> str:
         """For an error's message."""
         byte = next(byte for byte in char.encode() if byte in self.lacking)

@@ -34,7 +34,7 @@ class Tracker(Hashable, Protocol):
 class Watch:
     can_end: bool
     markers: Sequence[bytes]
-    """The words that can end it, if it cannot simply stop."""
+    """The words with which an ending may be written, if the text cannot simply stop."""
     token_triggers: Mapping[int, Symbol | None]
     is_textless: Callable[[int], bool]
     """True of the tokens that the grammar does not read by their text. Free text takes them too."""

@@ -46,7 +46,7 @@ class Term:
     """After which kinds of character the text may end here."""
     shortest = 0
     longest = UNBOUNDED
-    """Bounds on the length of a match."""
+    """Bounds on the length of a match, in characters."""
     slack = 0
     """What an intersection's other parts still need, beyond `shortest`. It guides searches."""
     looks_ahead = False

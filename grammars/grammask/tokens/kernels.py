@@ -19,7 +19,7 @@ BYTE, DEPTH, END, TOKEN = range(4)
 # A walk's columns: where it is, in which state, after how many characters, and from which node.
 NODE, STATE, CHARACTERS, ORIGIN = range(4)
 
-# A state's flags.
+# A state's flags. The last is the highest, so dividing by it gives 1 where a character ends.
 EXPANDED, ACCEPTING, ANY_STATE, BETWEEN_CHARACTERS = 1, 2, 4, 8
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -2,6 +2,7 @@
 
 A scan knows nothing of the stack, so it is cached by (state, frontier), and for a shared state
 across all grammars. The long walk over the trie for the inside of a string happens once.
+Each grammar is still charged for a shared scan, so that who came first does not matter.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ _PROBE_STATES = 100
 
 Number = int | Fraction
 Bound = tuple[Number, int]
-"""A number, nudged up (1) or down (-1) by nothing at all if the bound excludes it."""
+"""A number, and where the bound lies: at it (0), or just above (1) or just below it (-1)."""
 
 
 @dataclass(frozen=True)

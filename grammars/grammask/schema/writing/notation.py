@@ -109,7 +109,7 @@ class Notation:
     """That of items and members, if it differs."""
 
     def most_entries(self, kind: str) -> int:
-        """That an array or object can be written with; -1 if not even an empty one can be."""
+        """How many items or members its punctuation allows; -1 if not even an empty container."""
         brackets = self.array if kind == "array" else self.object
         if brackets.empty is UNSPELLABLE:
             return -1

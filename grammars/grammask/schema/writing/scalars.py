@@ -102,5 +102,5 @@ def _listed(shape: Listed, notation: Notation, canonical: bool, alphabet: Alphab
         words = [_KEYWORDS[value] for value in shape.values]
         if notation.python_scalars and not canonical:
             words += [repr(value).encode() for value in shape.values]
-    words = [word for word in words if alphabet.can_spell(word)]
+    words = alphabet.spellable(words)
     return any_word(words) if words else None
