@@ -10,6 +10,8 @@ import pytest
 import grammask
 from grammask import Gbnf, JsonSchema, Limits, Regex, TooComplex, memo
 from grammask.automata import encoding
+from grammask.schema.normal.algebra import Node, union
+from grammask.schema.normal.objects import Objects
 from tests.grammask.support import TINY, accepts, compiled
 from tests.walks import allowed_tokens
 
@@ -184,3 +186,11 @@ HOSTNAME = rf"^(?=.{{1,253}}$){LABEL}(?:\.{LABEL})*$"
 def test_lengths_beside_counted_repeats(schema, valid, invalid):
     grammar = compiled(schema)
     assert accepts(grammar, json.dumps(valid)) and not accepts(grammar, json.dumps(invalid))
+
+
+def test_a_union_of_objects_that_differ_in_one_key_is_not_quadratic(monkeypatch):
+    comparisons, equal = [], Objects.__eq__
+    monkeypatch.setattr(Objects, "__eq__", lambda *pair: comparisons.append(1) or equal(*pair))
+    shapes = [Objects({"key": Node(None)}) for _ in range(300)]
+    assert len(union([shapes, shapes])) == 300
+    assert len(comparisons) < 300

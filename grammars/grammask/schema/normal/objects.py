@@ -33,7 +33,7 @@ class Witness(NamedTuple):
 
 @dataclass(frozen=True)
 class Objects(Shape):
-    named: Mapping[str, Node] = field(default_factory=dict, hash=False)
+    named: Mapping[str, Node] = field(default_factory=dict)
     """All that is asked of each key that the schema mentions."""
     required: frozenset[str] = frozenset()
     """These are all named."""
@@ -51,6 +51,10 @@ class Objects(Shape):
     """What `unevaluatedProperties` leaves alone."""
 
     kind = "object"
+
+    def __hash__(self) -> int:
+        """A union can hold thousands of shapes that differ only in what they ask of one key."""
+        return hash((frozenset(self.named.items()), self.required, self.rules, self.witnesses))
 
     def member(self, name: str) -> Node:
         node = self.named.get(name)
