@@ -1,16 +1,21 @@
 """The `gramserve` command."""
 
+import inspect
+import signal
+from collections.abc import Callable
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
 import typer
 from pydantic import ValidationError
 
 from gramserve import process
 from gramserve.errors import LoadError
-from gramserve.settings import Settings
+from gramserve.settings import ModelSettings, Settings
+
+AnySettings = TypeVar("AnySettings", bound=ModelSettings)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -64,7 +69,7 @@ def serve(
     log_level: Annotated[str | None, _flag("log_level")] = None,
 ) -> None:
     """Serve a model. Each flag also has a variable: --gpu-layers is GRAMSERVE_GPU_LAYERS."""
-    settings = _settings({name: value for name, value in locals().items() if value is not None})
+    settings = _settings(Settings, locals())
     process.set_up_logging(settings.log_level)
     try:
         with process.on_stop_signals(None):
@@ -88,6 +93,77 @@ def _serve(settings: Settings) -> None:
         _fail("the engine has stopped; the log above has the cause", status=1)
 
 
+def _with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Declare each of `ModelSettings` as a flag of a command, which gets them as `**flags`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    for name, field in ModelSettings.model_fields.items():
+        flag = _flag(name, "-m") if name == "model" else _flag(name)
+        annotation = Annotated[field.annotation, flag]  # type: ignore[name-defined]
+        kind = inspect.Parameter.KEYWORD_ONLY
+        own.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
+    command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+    return command
+
+
+@app.command()
+@_with_model_flags
+def run(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="IN",
+            help="JSONL in OpenAI's batch format; or, with --schema and --prompt, rows of data.",
+        ),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="JSONL, a line for each row.")],
+    schema: Annotated[str | None, typer.Option(help="A JSON Schema, or a file with one.")] = None,
+    prompt: Annotated[
+        str | None, typer.Option(help="What to do with a row, which follows it or fills {column}.")
+    ] = None,
+    max_tokens: Annotated[
+        int, typer.Option(min=1, help="For a reply that has no limit of its own.")
+    ] = 1024,
+    row_format: Annotated[
+        Literal["jsonl", "csv", "lines"] | None,
+        typer.Option("--format", help="Of the rows.", show_default="by the file's name"),
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="Of the input, such as cp1252.")] = "UTF-8",
+    delimiter: Annotated[
+        str | None, typer.Option(help=r"Between a CSV's cells; \t is a tab.")
+    ] = None,
+    header_line: Annotated[
+        int | None, typer.Option(min=1, help="The line that names a CSV's columns.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Answer each row of a file, with no server. The same command resumes a run that stopped."""
+    from gramserve.run import BatchTask, Input, Run, RunError, SchemaTask
+    from gramserve.runtime import Runtime
+
+    settings = _settings(ModelSettings, flags)
+    if (schema is None) != (prompt is None):
+        _fail("give both --schema and --prompt, or neither for OpenAI's batch format", status=2)
+    process.set_up_logging("info")
+    try:
+        with process.on_stop_signals(None):
+            task = BatchTask() if schema is None or prompt is None else SchemaTask(schema, prompt)
+            rows = Input(source, row_format or task.format, encoding, delimiter, header_line)
+            with Run(rows, output, task, settings, max_tokens) as batch:
+                if not batch.is_finished:
+                    with closing(Runtime.load(settings)) as runtime:
+                        process.tune_for(runtime.engine)
+                        with process.on_stop_signals(batch.stop):
+                            batch.answer_all(runtime)
+    except (RunError, LoadError) as error:
+        _fail(str(error), status=2)
+    typer.echo("\n".join(batch.report()))
+    if batch.failure:
+        _fail(batch.failure, status=1)
+    if not batch.is_finished:
+        raise typer.Exit(128 + signal.SIGINT)
+    raise typer.Exit(3 if batch.summary.unanswered else 0)
+
+
 @app.command()
 def check(
     schema: Annotated[str | None, typer.Option(help="A JSON Schema, or a file with one.")] = None,
@@ -106,9 +182,10 @@ def check(
         raise typer.Exit(1)
 
 
-def _settings(flags: dict[str, Any]) -> Settings:
+def _settings(kind: type[AnySettings], arguments: dict[str, Any]) -> AnySettings:
+    flags = {name: value for name, value in arguments.items() if value is not None}
     try:
-        return Settings(**flags)
+        return kind(**flags)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
