@@ -32,6 +32,7 @@ _WINDOW_ROWS_PER_SLOT = 64
 _WINDOW_BYTES = 32 * 2**20
 _ATTEMPTS = 3
 _TICK_SECONDS = 0.2
+_FIRST_LOG_SECONDS = 10
 _LOG_SECONDS = 30
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ class Run:
             on_failure.pop_all()
         self.summary = self._output.summary
         if 0 < self.summary.rows < self.total:
-            logger.info("Resuming after row %s of %s", f"{self.summary.rows:,}", f"{self.total:,}")
+            logger.info(f"Resuming after row {self.summary.rows:,} of {self.total:,}")
 
     def __enter__(self) -> Self:
         return self
@@ -109,7 +110,7 @@ class Run:
             self._fail(error)
             return
         async with anyio.create_task_group() as everyone:
-            everyone.start_soon(self._watch, window, everyone.cancel_scope)
+            everyone.start_soon(self._watch, window, slots, everyone.cancel_scope)
             async with anyio.create_task_group() as workers:
                 # Twice the engine's slots, so that it never waits for the next prompt.
                 for _ in range(2 * slots):
@@ -140,27 +141,27 @@ class Run:
             cause = f"cannot write {self._output.path}: {error.strerror}"
         self.failure = self.failure or cause
 
-    async def _watch(self, window: "_Window", everyone: anyio.CancelScope) -> None:
+    async def _watch(self, window: "_Window", slots: int, everyone: anyio.CancelScope) -> None:
         """Shows progress: as a bar on a terminal, and otherwise as a line now and then."""
         began, before = time.monotonic(), self.summary.rows
-        next_log = began + _LOG_SECONDS / 6
+        next_log = began + _FIRST_LOG_SECONDS
         with tqdm(total=self.total, initial=before, unit="row", smoothing=0, disable=None) as bar:
             try:
                 while not self._stopping:
                     await anyio.sleep(_TICK_SECONDS)
                     done, now = self.summary.rows + len(window), time.monotonic()
-                    failed = f"{self.summary.unanswered:,} unanswered"
+                    status = f"{self.summary.unanswered:,} unanswered"
                     bar.n = done
-                    bar.set_postfix_str(failed)
-                    if bar.disable and now >= next_log and done > before:
-                        left = (self.total - done) * (now - began) / (done - before)
-                        logger.info(
-                            "%s rows, %s, %s left",
-                            *(f"{done:,} of {self.total:,}", failed, tqdm.format_interval(left)),
-                        )
+                    bar.set_postfix_str(status)
+                    if bar.disable and now >= next_log:
+                        if done - before >= slots:  # the first rows finish together
+                            left = (self.total - done) * (now - began) / (done - before)
+                            status += f", {tqdm.format_interval(left)} left"
+                        logger.info(f"{done:,} of {self.total:,} rows, {status}")
                         next_log = now + _LOG_SECONDS
             finally:
                 bar.n = self.summary.rows
+                bar.set_postfix_str(f"{self.summary.unanswered:,} unanswered")
         everyone.cancel()
 
 
@@ -209,7 +210,7 @@ def _survey(source: Input, task: Task) -> int:
     if bad == total:
         raise RunError(f"no row of {source.path} can be used. {first}")
     if bad:
-        logger.warning("%s of %s rows cannot be used. %s", f"{bad:,}", f"{total:,}", first)
+        logger.warning(f"{bad:,} of {total:,} rows cannot be used. {first}")
     return total
 
 

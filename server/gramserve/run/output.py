@@ -10,7 +10,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -99,7 +98,7 @@ class Output:
         rest = memoryview(line)
         while rest:
             rest = rest[self._file.write(rest) :]
-        self.summary.add(_parse(line))
+        self.summary.add(json.loads(line))
 
     @property
     def _next(self) -> int:
@@ -107,7 +106,7 @@ class Output:
 
     def _take(self, line: bytes, row: Row | None) -> None:
         try:
-            record = _parse(line)
+            record = json.loads(line)
             version, *digests = record["gramserve"].split(":")
             if version != VERSION:
                 self._refuse("was written by a later release of gramserve")
@@ -132,11 +131,6 @@ def _row_digest(row: Row) -> str:
 
 def _as_json(value: Any) -> str:
     return value.text if isinstance(value, Verbatim) else json.dumps(value, ensure_ascii=False)
-
-
-def _parse(line: bytes) -> Record:
-    record: Record = json.loads(line, parse_int=Decimal)  # `int` refuses thousands of digits
-    return record
 
 
 class Summary:

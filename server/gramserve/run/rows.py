@@ -207,7 +207,8 @@ def _json_row(line: _Line) -> Row:
     try:
         return Row(line.number, parse_json(line.text.rstrip()))
     except BadJson as error:
-        return Row(line.number, None, f"The row cannot be read: {error}")
+        cause = str(error).replace("line 1 column", "column")  # it is not the file's line 1
+        return Row(line.number, None, f"The row cannot be read: {cause}")
 
 
 def _table_row(record: _Record, table: _Table) -> Row:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import grammask
 from gramserve.check.checker import Checker
-from gramserve.protocols.body import one_request, validate_fields
+from gramserve.protocols.body import from_text, one_request, validate_fields
 from gramserve.protocols.chat import ChatRequest, ChatWriter
 from gramserve.protocols.chat.request import ChatMessage
 from gramserve.protocols.completions import CompletionRequest, CompletionWriter
@@ -133,7 +133,7 @@ class SchemaTask:
             raise RunError(f"--schema cannot be enforced: {error}") from None
         for warning in warnings:
             logger.warning("Not enforced, since the schema is not strict: %r", str(warning))
-        self.schema = [constraint.schema, constraint.strict]
+        self.schema = from_text(fields["json_schema"])
 
     async def try_out(self, runtime: Runtime) -> None:
         """What this model refuses with no row at all, it would refuse with each of them."""
