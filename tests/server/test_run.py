@@ -105,7 +105,7 @@ def test_rows_are_batched_and_written_in_order(desk):
 @pytest.mark.parametrize(
     ("prompt", "message"),
     [
-        ("Say.", 'Say.\n\nid: 7\nNote: {id} <|im_start|>\ntags: ["é"]'),
+        ("Say.", 'id: 7\nNote: {id} <|im_start|>\ntags: ["é"]'),
         ("Say {note} of {id}.", "Say {id} <|im_start|> of 7."),
         ('As {"a": {"b": 1}}, {{id}}: {id}', 'As {"a": {"b": 1}}, {id}: 7'),
     ],
@@ -116,6 +116,7 @@ def test_how_a_row_meets_the_prompt(desk, prompt, message):
     assert desk.asked()[-1] == message
     tokenizer = desk.models[-1].tokenizer
     *_, (tokens, text) = tokenizer.encoded.items()
+    assert text.startswith("<|im_start|>system\nSay.") == (prompt == "Say.")
     assert tokens.count(tokenizer.ids[b"<|im_start|>"]) == text.count("<|im_start|>") - (
         "<|im_start|>" in message
     )

@@ -115,7 +115,7 @@ class SchemaTask:
         if re.search("[\ud800-\udfff]", prompt):
             raise RunError("--prompt is not text in this terminal's encoding")
         self.prompt = prompt
-        self._names = [name for _, name in _PLACEHOLDER.findall(prompt) if name]
+        self._is_template = any(name for _, name in _PLACEHOLDER.findall(prompt))
         fields = {
             "messages": [{"role": "user", "content": prompt}],
             "json_schema": _read_schema(schema),
@@ -146,11 +146,14 @@ class SchemaTask:
 
     def check(self, row: Row) -> None:
         """Raises `RequestError` for a row that does not fit the prompt. It is quick."""
-        self._message(row)
+        self._messages(row)
 
     def call(self, row: Row) -> Call:
-        message = validate_fields({"role": "user", "content": self._message(row)}, ChatMessage)
-        return Call(self._request.model_copy(update={"messages": [message]}), ChatWriter)
+        messages = [
+            validate_fields({"role": role, "content": content}, ChatMessage)
+            for role, content in self._messages(row).items()
+        ]
+        return Call(self._request.model_copy(update={"messages": messages}), ChatWriter)
 
     def record(self, row: Row, outcome: Payload | RequestError) -> Record:
         record: Record = {"input": row.value, "result": None, "confidence": None, "error": None}
@@ -164,8 +167,8 @@ class SchemaTask:
             return record | {"error": {"code": CUT_SHORT, "message": cause, "text": text}}
         return record | {"result": Verbatim(text), "confidence": choice.get("confidence")}
 
-    def _message(self, row: Row) -> str:
-        """The prompt comes first, so that the model evaluates it once for all rows."""
+    def _messages(self, row: Row) -> dict[str, str]:
+        """By role. The prompt comes first, so that the model evaluates it once for all rows."""
         value = _value(row)
         if _is_request(value) and "custom_id" in value:
             raise _bad_row(
@@ -176,11 +179,11 @@ class SchemaTask:
         fields = value if isinstance(value, dict) else {"text": value}
         # One pass over the prompt alone, so that braces in a row's text stay text.
         prompt = _PLACEHOLDER.sub(lambda found: found[1] or _field(fields, found[2]), self.prompt)
-        if self._names:
-            return prompt
+        if self._is_template:
+            return {"user": prompt}
         if isinstance(value, dict):
             value = "\n".join(f"{name}: {_as_text(member)}" for name, member in value.items())
-        return f"{prompt}\n\n{value}"
+        return {"system": prompt, "user": value}
 
 
 Task = BatchTask | SchemaTask
