@@ -8,7 +8,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self
 
@@ -49,8 +49,9 @@ class Run:
         self._task = task
         self._max_tokens = max_tokens
         self._stopping = False
-        if output.exists() and output.samefile(source.path):
-            raise RunError(f"--output is the input itself, {source.path}: name another file")
+        with suppress(OSError):  # there is none yet, or `Output` will say what is wrong
+            if output.samefile(source.path):
+                raise RunError(f"--output is the input itself, {source.path}: name another file")
         origin = Origin(_model_digest(settings), digest(task.schema), digest(task.prompt))
         with ExitStack() as on_failure:
             self._output = on_failure.enter_context(closing(Output(output, origin)))

@@ -118,7 +118,7 @@ class Output:
                 now = f"line {row.line} of this one" if row else "in this one, which is shorter"
                 self._refuse(f"was written for another input: its row {self._next} is not {now}")
             self.summary.add(record)
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             self._refuse(f"is damaged at line {self._next}", "Delete the lines from there on")
 
     def _refuse(self, cause: str, fix: str = "Give another --output, or delete it") -> NoReturn:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, dropwhile, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from statistics import median_low
 from typing import Any, Literal, NamedTuple
@@ -60,6 +60,9 @@ class _Record(NamedTuple):
     line: int
     cells: list[str]
     error: str | None
+
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
 
     def width(self) -> int:
         """Up to its last cell that is not empty."""
@@ -171,30 +174,33 @@ class Input:
         width = median_low(record.width() for record in records[len(records) // 2 :])
 
         def is_title(record: _Record) -> bool:
-            filled = sum(map(bool, record.cells))
-            return not record.error and record.width() < width and 2 * filled <= width
+            return not record.error and record.width() < width and 2 * record.filled() <= width
 
-        header, *rows = dropwhile(is_title, records)
-        # A table may lack the name of its first column, as pandas leaves it, but no other.
-        filled = Counter(place for row in rows for place, cell in enumerate(row.cells) if cell)
-        named = {0, *(place for place, cell in enumerate(header.cells) if cell)}
-        lacks_names = any(2 * filled[place] > len(rows) > 1 for place in filled.keys() - named)
-        # Or is the title the name of a single column, whose sentences have commas?
-        is_prose = (
-            len(records[0].cells) == 1 < len(header.cells)
-            and f"{delimiter} " in next(self._lines(header.line)).text
-        )
-        if (lacks_names or is_prose) and not header.error:
+        titles = list(takewhile(is_title, records))
+        header, *rows = records[len(titles) :]
+        is_unclear = _lacks_names(header, rows)
+        if titles:
+            # The last title may be the header, above rows whose commas should have had quotes.
+            last, has_prose = titles[-1], f"{delimiter} " in next(self._lines(header.line)).text
+            is_unclear |= header.line == last.line + 1 and (last.filled() > 1 or has_prose)
+        if is_unclear and not header.error:
             raise RunError(
                 f"cannot tell whether line {header.line} of {self.path} names its columns:"
                 " give the number of the line that does with --header-line"
             )
-        if header is not records[0]:
+        if titles:
             logger.warning(
-                "What is above line %d is taken for a title. If it is not, give --header-line.",
-                header.line,
+                f"What is above line {header.line} is taken for a title."
+                " If it is not, give --header-line."
             )
         return header
+
+
+def _lacks_names(header: _Record, rows: list[_Record]) -> bool:
+    """Whether most rows fill a column that has no name. pandas leaves the first without one."""
+    filled = Counter(place for row in rows for place, cell in enumerate(row.cells) if cell)
+    named = {0, *(place for place, cell in enumerate(header.cells) if cell)}
+    return any(2 * filled[place] > len(rows) > 1 for place in filled.keys() - named)
 
 
 def _text_row(line: _Line) -> Row:
