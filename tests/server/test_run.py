@@ -395,6 +395,39 @@ def test_a_log_shows_progress_and_the_time_left(desk, monkeypatch, caplog):
     assert "\r" not in result.stderr
 
 
+def test_the_summary_has_overruled_and_doubtful_values_from_before_a_resume(desk):
+    def script(prompt, reply):
+        if reply:
+            return {END: 1}
+        if "row 2" in prompt:
+            return {"-": 0.9, "2": 0.1}
+        return {"4": 0.6, "5": 0.4} if "row 4" in prompt else {"1": 1}
+
+    desk.script = script
+    schema = '{"type": "integer", "minimum": 0}'
+    desk.run(schema=schema)
+    desk.write_rows(range(9))
+    result = desk.run(schema=schema)
+    values = [value for record in desk.records() for value in record["confidence"]]
+    assert [value["overruled"] for value in values] == [n == 2 for n in range(9)]
+    assert values[4]["probability"] == pytest.approx(0.6, abs=0.01)
+    overruled, lowest = result.stdout.split("Lowest confidence:\n")
+    assert overruled.startswith("Overruled (1 row):\n  line 3: the model wanted '-")
+    assert lowest.startswith("  line 5: the reply, 0.60\n")
+    assert (lowest.count("line"), result.exit_code) == (5, 0)
+
+
+def test_in_batch_format_each_body_asks_for_its_own_confidence(desk):
+    desk.script = lambda prompt, reply: {END: 1} if reply else {"yes": 0.7, "no": 0.3}
+    fields = {"choice": ["yes", "no"], "temperature": 0}
+    result = desk.run_batch(
+        request("a", messages=chat("Hi"), **fields),
+        request("b", messages=chat("Hi"), confidence=True, **fields),
+        request("c", "/v1/responses", input="Hi", confidence=True, **fields),
+    )
+    assert sorted(re.findall(r"\((.)\): the reply, 0.70", result.stdout)) == ["b", "c"]
+
+
 def test_the_summary_is_bounded_and_prints_text_as_text(desk):
     result = desk.run_batch(*(request(f"\x1b[2J\n{n}" + "x" * 999) for n in range(9)))
     lines = result.stdout.splitlines()

@@ -162,8 +162,8 @@ class Summary:
             self._note("Cut short", where)
         values = [value for choice in choices for value in choice.get("confidence") or ()]
         if overruled := [value for value in values if value["overruled"]]:
-            wishes = (f"{_name(value)} began as {value.get('wanted')!r}" for value in overruled)
-            self._note("Overruled", f"{where}: {', '.join(wishes)}")
+            wishes = (f"{value['wanted']!r} for {_name(value)}" for value in overruled)
+            self._note("Overruled", f"{where}: the model wanted {', '.join(wishes)}")
         if least := min(values, key=lambda value: value["probability"], default=None):
             example = f"{where}: {_name(least)}, {least['probability']:.2f}"
             self._lowest.append((least["probability"], self.rows, visible(example)))

@@ -120,6 +120,7 @@ class SchemaTask:
             "messages": [{"role": "user", "content": prompt}],
             "json_schema": _read_schema(schema),
             "temperature": 0,
+            "confidence": True,
             "reasoning_effort": "none",  # thinking would take many times the answer's tokens
         }
         try:
@@ -165,7 +166,7 @@ class SchemaTask:
             tokens = outcome["usage"]["completion_tokens"]
             cause = f"The reply reached --max-tokens, or the context's end, after {tokens} tokens."
             return record | {"error": {"code": CUT_SHORT, "message": cause, "text": text}}
-        return record | {"result": Verbatim(text), "confidence": choice.get("confidence")}
+        return record | {"result": Verbatim(text), "confidence": choice["confidence"]}
 
     def _messages(self, row: Row) -> dict[str, str]:
         """By role. The prompt comes first, so that the model evaluates it once for all rows."""
