@@ -1,4 +1,4 @@
-"""A loaded model: jobs in, events out. HTTP and the Python API are two doors to it.
+"""A loaded model: jobs in, events out. HTTP, the Python API and `run` are its doors.
 
     runtime = Runtime.load(settings)
     with await runtime.start(job) as generation:

@@ -26,7 +26,7 @@ from gramserve.runtime.workers import in_thread
 
 _FOLLOWING_BYTES = 4  # of what follows an option, so that its last token is cut as the model's is
 _UNLISTED = 5e-5  # the probability of an ending that is not among the likeliest tokens
-_DECORATION = b" \t\r\n\"'`*"  # around a value, it makes no other value of it
+_DECORATION = b" \t\r\n\"'`*[{"  # before a value, it makes no other value of it
 _WORD_BREAKS = bytes.maketrans(b"_-", b"  ")
 
 
@@ -293,7 +293,7 @@ class _Place:
         return bool(self._value.spelling.closing) or not _is_word(following)
 
     def _loosely(self, text: bytes) -> bytes:
-        """A refused quote, capital or word break is another spelling, and not another value."""
+        """A refused quote, bracket, capital or word break is only another spelling."""
         if self._written in (b"", self._value.spelling.opening):
             text = text.lstrip(_DECORATION)
         return text if self._value.is_number else text.lower().translate(_WORD_BREAKS)

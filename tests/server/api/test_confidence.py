@@ -104,6 +104,7 @@ def test_a_value_that_the_schema_refuses_is_overruled(server, schema, meant, wan
         ({"choice": ["x_y", "z"]}, "x y", "x_y", None),
         ({"grammar": 'root ::= "a" | "b"'}, "c", "a", "c"),
         ({"json_schema": AGE}, '{"age": "3"}', '{"age": 3}', None),
+        ({"json_schema": AGE}, '{"age": [3]}', '{"age": 3}', None),
         ({"json_schema": AGE}, "```json", '{"age": 3}', None),
     ],
 )
