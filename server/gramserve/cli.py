@@ -72,7 +72,7 @@ def serve(
     settings = _settings(Settings, locals())
     process.set_up_logging(settings.log_level)
     try:
-        with process.on_stop_signals(None):
+        with process.on_stop_signals(process.interrupt):
             _serve(settings)
     except LoadError as error:
         _fail(str(error), status=1)
@@ -145,7 +145,7 @@ def run(
         _fail("give both --schema and --prompt, or neither for OpenAI's batch format", status=2)
     process.set_up_logging("info")
     try:
-        with process.on_stop_signals(None):
+        with process.on_stop_signals(process.interrupt):
             task = BatchTask() if schema is None or prompt is None else SchemaTask(schema, prompt)
             rows = Input(source, row_format or task.format, encoding, delimiter, header_line)
             with Run(rows, output, task, settings, max_tokens) as batch:

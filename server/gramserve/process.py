@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from gramserve.engine import Engine
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # The engine takes the GIL back several times a step. At Python's 5 ms, one thread that compiles
 # a constraint makes each step several times as long.
 SWITCH_SECONDS = 0.0005
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 LONG_SECONDS = 0.05
 LULL_SECONDS = 2
@@ -29,18 +31,22 @@ def set_up_logging(level: str, layout: str = "%(asctime)s %(levelname)s %(messag
 
 
 @contextmanager
-def on_stop_signals(stop: Callable[[], None] | None) -> Iterator[None]:
-    """Ctrl-C and SIGTERM call `stop`. With None, they end the process at once.
-
-    Python's KeyboardInterrupt would be raised in llama.cpp's log callback, and get no further.
-    """
-    handler = (lambda *_: stop()) if stop else signal.SIG_DFL
-    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+def on_stop_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """Ctrl-C and SIGTERM call `stop`."""
+    before = {number: signal.signal(number, lambda *_: stop()) for number in _STOP_SIGNALS}
     try:
         yield
     finally:
         for number, earlier in before.items():
-            signal.signal(number, earlier)
+            if signal.getsignal(number) != signal.SIG_DFL:  # or `interrupt` has begun the exit
+                signal.signal(number, earlier)
+
+
+def interrupt() -> NoReturn:
+    """For `on_stop_signals`: clean up and exit. A second signal does not wait for that."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    raise KeyboardInterrupt
 
 
 def tune_for(engine: "Engine") -> None:

@@ -324,6 +324,10 @@ def _tool_calls(calls: Iterable[Mapping[str, Any]]) -> tuple[ToolCall, ...]:
 
 
 def _as_body(fields: Mapping[str, Any]) -> bytes:
+    if not isinstance(fields, Mapping):
+        raise RequestError(
+            "A request must be a dict of `messages` and fields.", code="invalid_json"
+        )
     if isinstance(text := fields.get("messages"), str):
         fields = {**fields, "messages": [{"role": "user", "content": text}]}
     try:

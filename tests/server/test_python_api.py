@@ -115,6 +115,7 @@ def test_a_bad_request_in_a_batch(open_model):
     requests = [{"messages": "a"}, {"messages": "b", "regex": "("}, {"messages": "c"}]
     first, error, last = model.batch(requests, return_errors=True)
     assert (first.text, error.param, last.text) == ("a", "regex", "c")
+    assert model.batch(["no dict"], return_errors=True)[0].code == "invalid_json"
     with pytest.raises(gramserve.RequestError) as raised:
         model.batch(requests)
     assert raised.value.__notes__ == ["In request 1 of the batch."]
@@ -237,3 +238,18 @@ print(state() == before, "fastapi" in sys.modules)
 """
     tiny.with_name("template").write_text("{{ messages[0].content }}")
     assert python(code) == "True False\n"
+
+
+def test_a_thread_may_outlive_the_main_one(tiny):
+    code = f"""
+import threading, gramserve
+
+def work(model):
+    threading.main_thread().join()
+    print(model.chat("ab", regex="[a-h]", temperature=0).finish_reason)
+
+model = gramserve.load({str(tiny)!r}, threads=1, chat_template={str(tiny.with_name("template"))!r})
+threading.Thread(target=work, args=[model]).start()
+"""
+    tiny.with_name("template").write_text("{{ messages[0].content }}")
+    assert python(code) == "stop\n"

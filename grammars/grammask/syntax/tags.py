@@ -39,6 +39,8 @@ _FIELDS = {
     "triggered_tags": {"triggers", "tags", "at_least_one", "stop_after_first", "excludes"},
     "tags_with_separator": {"tags", "separator", "at_least_one", "stop_after_first"},
 }
+# OpenAI's wrapper around a schema. Read as a schema, it would allow anything.
+_ENVELOPE = {"name", "description", "schema", "strict"}
 _JSON_NAMES = {str: "a string", list: "an array", bool: "true or false"}
 
 
@@ -167,6 +169,9 @@ class TagReader:
         tag, schema = self._tag, spec.fields.get(key)
         if not isinstance(schema, Mapping | bool):
             raise spec.error(f"{key} must be a JSON Schema", key)
+        if isinstance(schema, Mapping) and "schema" in schema and schema.keys() <= _ENVELOPE:
+            with Nested():
+                return self._schema(spec.child(key), "schema", notation)
         constraint = JsonSchema(
             schema, tag.whitespace, tag.key_order, tag.extra_keys, notation=notation
         )

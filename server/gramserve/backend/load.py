@@ -1,7 +1,8 @@
 """Open a GGUF file as a backend."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -47,6 +48,34 @@ def load_backend(
     _check_range("context", context, MIN_CONTEXT, MAX_CONTEXT)
     _check_range("parallel", parallel, 1, MAX_PARALLEL)
     _check_range("gpu_layers", gpu_layers, ALL_LAYERS, MAX_LAYERS)
+    # On its own thread, for two reasons. On the main one, Ctrl-C would be raised in llama.cpp's
+    # log callback, and be lost. And a thread that has decoded keeps its OpenMP workers until it
+    # ends: beside the engine's they would outnumber the cores, and all would sleep, not spin.
+    outcome = Future[Backend]()
+
+    def load() -> None:
+        try:
+            outcome.set_result(_load(path, threads, context, parallel, gpu_layers))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=load, name="load")
+    try:
+        thread.start()
+        thread.join()
+    except KeyboardInterrupt:
+        outcome.add_done_callback(lambda done: done.exception() or done.result().close())
+        raise
+    return outcome.result()
+
+
+def _load(
+    path: Path,
+    threads: int | None,
+    context: int | None,
+    parallel: int | None,
+    gpu_layers: int | None,
+) -> Backend:
     with ExitStack() as cleanup:
         model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
         cleanup.callback(model.close)
@@ -128,13 +157,8 @@ def _log_memory(model: Model) -> None:
 
 
 def _warm_up(pool: LlamaContext) -> None:
-    """Page the weights in now, so that the first request does not wait for the disk.
-
-    A thread that has decoded keeps its OpenMP workers until it ends. Beside the engine's they
-    would outnumber the cores, and libgomp would then sleep at each barrier rather than spin.
-    """
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(pool.decode, [Span(slot=0, position=0, tokens=[0], outputs=1)]).result()
+    """Page the weights in now, so that the first request does not wait for the disk."""
+    pool.decode([Span(slot=0, position=0, tokens=[0], outputs=1)])
     pool.truncate(0, 0)
 
 

@@ -8,8 +8,9 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import grammask
 from grammask import BareKeys, Tagged
@@ -87,7 +88,7 @@ class Value:
     call: int | None
     start: int
     spelling: Spelling
-    is_number: bool
+    kind: Literal["number", "scalar", "text"]  # JSON's numbers, its other scalars, or a whole text
     listed: Listed
 
     @property
@@ -111,7 +112,7 @@ def answer_values(
         return list(_json_values(text, is_whole, constraint, reply, start, None))
     choices = constraint.options if isinstance(constraint, grammask.Choice) else ()
     listed = Listed(Option(choice, Spelling(b"", choice.encode())) for choice in choices)
-    return [Value("", None, start, Spelling(b"", text), False, listed)]
+    return [Value("", None, start, Spelling(b"", text), "text", listed)] if is_whole else []
 
 
 def call_values(
@@ -165,8 +166,14 @@ def _json_values(
             pointer = "".join(
                 "/" + str(step).replace("~", "~0").replace("/", "~1") for step in path
             )
-            is_number = token[:1] in b"-0123456789"
-            yield Value(pointer, call, start, spelling, is_number, listed(notation))
+            yield Value(
+                pointer,
+                call,
+                start,
+                spelling,
+                "number" if _is_number(token) else "scalar",
+                listed(notation),
+            )
 
 
 def _keys_and_scalars(text: bytes, is_whole: bool) -> Iterator[tuple[Path, bytes, bool]]:
@@ -233,12 +240,18 @@ def _listed(schema: Any, notation: Notation) -> Listed:
     return Listed(
         Option(_plain(token), spelling)
         for token in tokens
-        for written in _same_number(token)
+        for written in _as_grammars_write(token)
         for spelling in _spellings(written, notation)
     )
 
 
-def _same_number(token: bytes) -> set[bytes]:
-    """A whole number may be written with a point, or without."""
-    whole = token.removesuffix(b".0")
-    return {whole, whole + b".0"} if whole.lstrip(b"-").isdigit() else {token}
+def _as_grammars_write(token: bytes) -> set[bytes]:
+    """A number has no exponent, and a whole one may have a point or not."""
+    if not _is_number(token):
+        return {token}
+    whole = f"{Decimal(token.decode()):f}".encode().removesuffix(b".0")
+    return {whole} if b"." in whole else {whole, whole + b".0"}
+
+
+def _is_number(token: bytes) -> bool:
+    return token[:1] in b"-0123456789"

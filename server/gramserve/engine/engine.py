@@ -23,8 +23,6 @@ POLL_SECONDS = 0.02
 
 logger = logging.getLogger(__name__)
 
-logger = logging.getLogger(__name__)
-
 
 class Engine:
     """Starts its thread at once, and owns the backend's context from then on.
@@ -143,7 +141,7 @@ class _Loop:
     """What the engine thread does, step by step. No other thread calls it."""
 
     def __init__(self, backend: Backend, stats: Stats) -> None:
-        self.grammar_threads = GrammarThreads(backend.context.parallel)
+        self.grammar_threads = GrammarThreads()
         self.scheduler = Scheduler(backend, stats, self.grammar_threads)
         self._slots = self.scheduler.slots
         self._planner = BatchPlanner(backend.context, self.grammar_threads)

@@ -10,9 +10,11 @@ Invariants:
 - A task never touches the context or the slots.
 """
 
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from queue import SimpleQueue
 
 from gramserve.backend.cores import lower_priority
 from gramserve.engine.events import Failure
@@ -24,8 +26,11 @@ MAX_LATE_BYTES = 512 * 2**20  # for the states of all late grammars together
 
 
 class GrammarThreads:
-    def __init__(self, parallel: int) -> None:
-        self._threads = ThreadPoolExecutor(parallel, "grammar", initializer=lower_priority)
+    """Not a `ThreadPoolExecutor`, which refuses work once a program's main thread has returned."""
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._tasks = SimpleQueue[Callable[[], None] | None]()
         self._deadline = 0.0
         self._late: dict[Future[None], Sequence] = {}
 
@@ -36,14 +41,24 @@ class GrammarThreads:
     def run(self, sequence: Sequence, work: Callable[[], object]) -> bool:
         """Whether the work ended in time, and the request is still open."""
 
+        task = Future[None]()
+
         def isolated() -> None:
-            with sequence.isolated():
-                work()
+            try:
+                with sequence.isolated():
+                    work()
+            finally:
+                task.set_result(None)
 
         if sequence.request.grammar is None:
             isolated()
         else:
-            task = self._threads.submit(isolated)
+            if len(self._threads) <= len(self._late):
+                self._threads.append(
+                    threading.Thread(target=self._work, name="grammar", daemon=True)
+                )
+                self._threads[-1].start()
+            self._tasks.put(isolated)
             try:
                 task.result(self._deadline - time.perf_counter())
             except TimeoutError:
@@ -59,8 +74,17 @@ class GrammarThreads:
                 sequence.publish()  # by the end of the step it may be busy again
 
     def close(self) -> None:
-        self._threads.shutdown()
+        for _ in self._threads:
+            self._tasks.put(None)
+        for thread in self._threads:
+            thread.join()
         self.collect()
+
+    def _work(self) -> None:
+        lower_priority()
+        while task := self._tasks.get():
+            task()
+            del task  # it holds a grammar
 
     def _bound_states(self) -> None:
         late = [sequence for sequence in self._late.values() if not sequence.stream.ended]

@@ -17,6 +17,7 @@ from gramserve.engine.events import Stats
 class Slot:
     number: int
     tokens: list[int] = field(default_factory=list)
+    worth_keeping: bool = True
 
 
 def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:
@@ -42,6 +43,10 @@ class SlotPool:
     def cached(self) -> int:
         return sum(bool(slot.tokens) for slot in tuple(self._idle))
 
+    @property
+    def has_spare(self) -> bool:
+        return any(not (slot.tokens and slot.worth_keeping) for slot in self._idle)
+
     def acquire(self, tokens: list[int]) -> Slot:
         """Lend a slot that holds as long a prefix of `tokens` as any slot can give."""
         source, length = max(
@@ -64,7 +69,8 @@ class SlotPool:
         return slot
 
     def release(self, slot: Slot, keep: bool = True) -> None:
-        """Tokens that nobody is likely to `keep` asking for are the first to be evicted."""
+        """Without `keep`, its tokens are the first to be evicted."""
+        slot.worth_keeping = keep
         self._idle.insert(len(self._idle) if keep else 0, slot)
 
     def checkpoint(self, source: Slot) -> None:

@@ -23,6 +23,8 @@ from gramserve.engine.sequence import Sequence
 MAX_UNREAD_SECONDS = 30.0
 # Starting a reply runs its grammar, which may be costly. The rest start in later steps.
 MAX_ADMIT_SECONDS = 0.1
+# A reply's follow-ups can be many. Past these they take turns, and evict no more cached prefixes.
+MAX_EVICTING_FOLLOW_UPS = 2
 
 
 class Scheduler:
@@ -54,7 +56,7 @@ class Scheduler:
 
     def admit(self) -> None:
         deadline = time.perf_counter() + MAX_ADMIT_SECONDS
-        # They count as running, so that there is a thread for every grammar.
+        # They count as running, which bounds the threads that grammars take.
         starting = sum(sequence.busy for sequence in self.waiting)
         for sequence in tuple(self.waiting):
             if len(self.running) + starting >= self._context.parallel:
@@ -109,6 +111,10 @@ class Scheduler:
             if not run.generating
         ):
             return  # another sequence is about to evaluate these tokens
+        if sequence.request.is_follow_up and not self.slots.has_spare:
+            follow_ups = sum(run.sequence.request.is_follow_up for run in self.running)
+            if follow_ups >= MAX_EVICTING_FOLLOW_UPS:
+                return
         if not self._fits(reply.tokens):
             self._too_large = sequence
             return

@@ -30,6 +30,8 @@ _OPEN_PATHS = frozenset({"/health", "/openapi.json"})  # need no API key
 
 Body = TypeVar("Body", bound=GenerationFields)
 
+# One route with both methods would stand in the OpenAPI document twice, under one name.
+_HEAD_TOO: dict[str, Any] = {"methods": ["GET", "HEAD"], "include_in_schema": False}
 # For the OpenAPI document of a route that can stream.
 _ALSO_STREAMS: dict[int | str, dict[str, Any]] = {
     200: {
@@ -172,19 +174,19 @@ def _status(runtime: Runtime, recorded: Metrics) -> APIRouter:
         "max_model_len": runtime.engine.context_size,
     }
 
-    @router.head("/metrics", include_in_schema=False)
     @router.get("/metrics", response_class=PlainTextResponse)
+    @router.api_route("/metrics", **_HEAD_TOO)
     async def metrics() -> Response:
         return Response(generate_latest(recorded.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @router.head("/v1/models", include_in_schema=False)
     @router.get("/v1/models")
-    @router.api_route("/v1/models/", methods=["GET", "HEAD"], include_in_schema=False)
+    @router.api_route("/v1/models", **_HEAD_TOO)
+    @router.api_route("/v1/models/", **_HEAD_TOO)
     async def list_models() -> Models:
         return {"object": "list", "data": [model]}
 
-    @router.head("/v1/models/{name:path}", include_in_schema=False)
     @router.get("/v1/models/{name:path}")
+    @router.api_route("/v1/models/{name:path}", **_HEAD_TOO)
     async def retrieve_model(name: str) -> Model:
         """Any name reaches the loaded model."""
         return model
@@ -195,8 +197,8 @@ def _status(runtime: Runtime, recorded: Metrics) -> APIRouter:
 def _health(runtime: Runtime) -> APIRouter:
     router = APIRouter()
 
-    @router.head("/health", include_in_schema=False)
     @router.get("/health", responses={503: {"model": Health}})
+    @router.api_route("/health", **_HEAD_TOO)
     async def health(response: Response) -> Health:
         status = runtime.engine.health()
         response.status_code = 200 if status == "ok" else 503

@@ -44,7 +44,7 @@ class _RuntimeCollector(Collector):
             "gramserve_grammar_cache", "Look-ups of compiled grammars.", labels=["result"]
         )
         for result, count in self._runtime.grammars.lookups.items():
-            lookups.add_metric([result], count)
+            lookups.add_metric([result], count, created=self._runtime.created)
         yield lookups
 
         stats = self._runtime.engine.stats()

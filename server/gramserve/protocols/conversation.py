@@ -7,15 +7,16 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, model_validator
 
 from gramserve import limits
-from gramserve.protocols.body import JsonObject, ObjectOrText, Open, count_values
+from gramserve.protocols.body import JsonObject, Open, count_values
 from gramserve.protocols.fields import GenerationFields
+from gramserve.protocols.formats import unwrapped
 from gramserve.runtime import ArgumentOptions, Conversation, Message, Tool
 
 ToolMode = Literal["auto", "required", "none"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 _PARAMETERS_ELSEWHERE = ("input_schema", "inputSchema")  # as Anthropic and MCP name them
-_OF_THE_RESULT = re.compile("output|response|result|return")  # such a schema is not for calls
+_NOT_FOR_CALLS = re.compile("description|output|response|result|return|_?meta")
 
 
 class TextPart(Open):
@@ -57,25 +58,35 @@ def _as_text(value: Any) -> Any:
 Arguments = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | JsonObject)]
 
 
+Parameters = Annotated[
+    JsonObject, BeforeValidator(unwrapped, json_schema_input_type=JsonObject | str)
+]
+
+
 def refuse_stray_schema(tool: JsonObject) -> None:
     """For a tool that has no `parameters`."""
     for name, value in tool.items():
-        is_schema = isinstance(value, dict) and isinstance(value.get("properties"), dict)
-        if name == "properties" or (is_schema and not _OF_THE_RESULT.match(name)):
+        if name == "properties" or (_is_schema(value) and not _NOT_FOR_CALLS.match(name)):
             raise ValueError(f"{name[:60]!r} holds a schema; put it in the function's 'parameters'")
+
+
+def _is_schema(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lstrip().startswith("{") and '"properties"' in value
+    return isinstance(value, dict) and not value.keys().isdisjoint({"properties", "$ref"})
 
 
 class Function(Open):
     name: str = Field(min_length=1)
     description: str = ""
-    parameters: ObjectOrText | None = None
+    parameters: Parameters | None = None
     strict: bool = False
 
     @model_validator(mode="before")
     @classmethod
     def _find_parameters(cls, data: Any) -> Any:
         """Unknown keys pass, but a schema under one would leave the tool with no arguments."""
-        if not isinstance(data, dict) or data.get("parameters") is not None:
+        if not isinstance(data, dict) or data.get("parameters"):
             return data
         for name in _PARAMETERS_ELSEWHERE:
             if data.get(name) is not None:

@@ -18,10 +18,22 @@ _SHAPING_KEYWORDS = {
     "anyOf",
     "oneOf",
     "allOf",
+    "not",
+    "pattern",
+    "minimum",
+    "maximum",
 }
 
+
+def unwrapped(value: Any) -> Any:
+    """For where a bare schema belongs. Read as a schema, an envelope would allow anything."""
+    value = from_text(value)
+    is_wrapped = isinstance(value, dict) and isinstance(value.get("schema"), dict)
+    return value["schema"] if is_wrapped and _SHAPING_KEYWORDS.isdisjoint(value) else value
+
+
 Schema = Annotated[
-    JsonObject | bool, BeforeValidator(from_text, json_schema_input_type=JsonObject | bool | str)
+    JsonObject | bool, BeforeValidator(unwrapped, json_schema_input_type=JsonObject | bool | str)
 ]
 
 
@@ -41,7 +53,7 @@ class NamedSchema(Closed):
 
 
 def _wrap(value: Any) -> Any:
-    """Put a bare schema in an envelope. Read as a schema, an envelope would allow anything."""
+    """Put a bare schema in an envelope, and leave one that is meant as an envelope as it is."""
     value = from_text(value)
     if not isinstance(value, dict):
         return {"schema": value}

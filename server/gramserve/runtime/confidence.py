@@ -9,6 +9,7 @@ begin several. Those questions are requests of their own, and cannot change the 
 
 import codecs
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +28,7 @@ from gramserve.runtime.workers import in_thread
 _FOLLOWING_BYTES = 4  # of what follows an option, so that its last token is cut as the model's is
 _UNLISTED = 5e-5  # the probability of an ending that is not among the likeliest tokens
 _DECORATION = b" \t\r\n\"'`*[{"  # before a value, it makes no other value of it
+_MORE_OF_A_NUMBER = re.compile(rb"[\d.]|[eE](?![a-zA-Z])")
 _WORD_BREAKS = bytes.maketrans(b"_-", b"  ")
 
 
@@ -93,6 +95,8 @@ class Assessor:
                 continue
             # From the token before the value, which its first bytes may join.
             branch = reply.position_of(max(0, value.start - 1))
+            while branch > position and reply.is_mid_character(branch):
+                branch -= 1
             for token in reply.tokens[position:branch]:
                 matcher.advance(token)
             position, at_value = branch, matcher.copy()
@@ -210,6 +214,9 @@ class _Reply:
     def position_of(self, offset: int) -> int:
         return self.first + bisect_right(self._starts, offset) - 1
 
+    def is_mid_character(self, position: int) -> bool:
+        return b"\x80" <= self.text[self.start_of(position) :][:1] <= b"\xbf"
+
     def is_constrained_after(self, offset: int) -> bool:
         return self._score_starts[-1] >= offset
 
@@ -237,6 +244,7 @@ class _Place:
     def __init__(self, value: chat.Value, text: bytes, offset: int) -> None:
         self._value = value
         self._lead = b"".join(text[offset : value.start].split())  # less its layout
+        self._is_inside = offset >= value.start
         self._written = text[value.start : offset]
         self._rest = text[max(offset, value.start) : value.end]
 
@@ -248,7 +256,7 @@ class _Place:
                 continue
             if (text := self._past_lead(piece)) is None:
                 elsewhere += probability
-            elif self._agrees(piece, text, self._rest if self._written else self._rest.lstrip()):
+            elif self._leads_here(piece, text):
                 same += probability
             else:
                 other += probability
@@ -281,22 +289,27 @@ class _Place:
             piece = piece[1:]
         return piece if self._written else piece.lstrip()
 
+    def _leads_here(self, piece: bytes, text: bytes) -> bool:
+        """For an allowed token. Under a regex or a grammar, every byte is part of the value."""
+        if self._value.kind == "text" and self._is_inside:
+            return self._rest.startswith(piece) if piece else not self._rest
+        return self._agrees(piece, text, self._rest if self._written else self._rest.lstrip())
+
     def _agrees(self, piece: bytes, text: bytes, rest: bytes) -> bool:
         """Whether a token's `text` is a start of the value's `rest`, or all of it and an end."""
         if not piece:  # end-of-text
             return not rest
         if len(text) <= len(rest) or not text.startswith(rest):
             return rest.startswith(text)
-        following = text[len(rest) :][:1]
-        if self._value.is_number:
-            return not (following.isdigit() or following == b".")
-        return bool(self._value.spelling.closing) or not _is_word(following)
+        if self._value.kind == "number":
+            return not _MORE_OF_A_NUMBER.match(text, len(rest))
+        return bool(self._value.spelling.closing) or not _is_word(text[len(rest) :][:1])
 
     def _loosely(self, text: bytes) -> bytes:
         """A refused quote, bracket, capital or word break is only another spelling."""
         if self._written in (b"", self._value.spelling.opening):
             text = text.lstrip(_DECORATION)
-        return text if self._value.is_number else text.lower().translate(_WORD_BREAKS)
+        return text if self._value.kind == "number" else text.lower().translate(_WORD_BREAKS)
 
 
 def _is_word(byte: bytes) -> bool:

@@ -1,8 +1,8 @@
 """A job that the engine is working on: its text, parsed into events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import ExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +11,7 @@ from gramserve import chat, engine
 from gramserve.backend import Segment, Tokenizer
 from gramserve.errors import JobError
 from gramserve.runtime.confidence import Assessor
-from gramserve.runtime.job import Event, Job, Piece, Start, Totals
+from gramserve.runtime.job import Confidence, Event, Job, Piece, Start, Totals
 from gramserve.runtime.workers import in_thread
 
 
@@ -39,6 +39,7 @@ class Generation:
         yield self._start
         readers = [_ChoiceReader(choice, self._turn) for choice in range(self._start.choices)]
         finishes: dict[int, engine.Finish] = {}
+        unassessed = []  # they wait for all choices, since one that goes unread is given up
         async for prompt, event in _merged(self._streams):
             if isinstance(event, engine.Failure):
                 raise self._error(event)
@@ -46,28 +47,28 @@ class Generation:
             if isinstance(event, engine.Finish):
                 finishes[choice] = event
             piece = await self._read(readers[choice], event)
-            if piece.deltas or piece.tokens or piece.finish_reason:
+            if piece.finish_reason and self._job.confidence:
+                unassessed.append(piece)
+            elif piece.deltas or piece.tokens or piece.finish_reason:
                 yield piece
+        for piece in unassessed:
+            piece.confidence = await self._assess(readers[piece.choice], finishes[piece.choice])
+            yield piece
         reasoning = "".join(reader.whole.reasoning() for reader in readers)
         yield await self._totals([finishes[choice] for choice in sorted(finishes)], reasoning)
 
     async def _read(self, reader: "_ChoiceReader", event: engine.Delta | engine.Finish) -> Piece:
         source = self._job.source
-        try:
-            if isinstance(source, chat.Conversation) and source.tools:
-                piece = await in_thread(
-                    lambda: reader.read(event)
-                )  # it may compile a tool's schema
-            else:
-                piece = reader.read(event)
-            if self._job.confidence and isinstance(event, engine.Finish):
-                piece.confidence = []
-                if self._assessor:
-                    text = "".join(reader.texts)
-                    piece.confidence = await self._assessor.assess(reader.whole, text, event)
-        except grammask.TooComplex as error:
-            raise JobError("constraint_too_complex", str(error)) from None
-        return piece
+        if not (isinstance(source, chat.Conversation) and source.tools):
+            return reader.read(event)
+        with _within_limits():  # reading a call may compile its tool's schema
+            return await in_thread(lambda: reader.read(event))
+
+    async def _assess(self, reader: "_ChoiceReader", finish: engine.Finish) -> list[Confidence]:
+        if self._assessor is None:
+            return []
+        with _within_limits():
+            return await self._assessor.assess(reader.whole, "".join(reader.texts), finish)
 
     def _error(self, failure: engine.Failure) -> JobError:
         is_biased = failure.code == "no_token_allowed" and self._job.sampling.logit_bias
@@ -95,6 +96,14 @@ class Generation:
             prompt_seconds=max(time.prompt_seconds for time in times),
             completion_seconds=max(time.completion_seconds for time in times),
         )
+
+
+@contextmanager
+def _within_limits() -> Iterator[None]:
+    try:
+        yield
+    except grammask.TooComplex as error:
+        raise JobError("constraint_too_complex", str(error)) from None
 
 
 class _ChoiceReader:

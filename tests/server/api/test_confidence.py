@@ -9,6 +9,7 @@ import pytest
 from gramserve.chat import DIALECTS
 from gramserve.chat.dialects import PastCall, write_calls
 from gramserve.runtime import Runtime
+from gramserve.runtime.confidence import Assessor
 from gramserve.settings import Settings
 from tests.server.api.samples import AGE, HELLO, THOUGHT, hermes, record, tool
 from tests.server.live import LiveServer, events, wait_for
@@ -80,6 +81,7 @@ def test_spellings_add_up_and_layout_is_no_doubt(server):
         ({"type": "integer", "maximum": 100}, "250", "250"),
         ({"type": "number", "minimum": 1}, "-45.2", "-"),
         ({"type": "integer"}, "7.5", "7."),
+        ({"type": "integer", "maximum": 100}, "2e6", "2e"),
         ({"type": "string", "maxLength": 3}, '"abcd"', "abcd"),
         ({"type": "string", "pattern": "^INV-[0-9]$"}, '"PO-1"', "P"),
         (COLOUR, '"purple"', "p"),
@@ -139,6 +141,7 @@ def test_options_are_scored_to_their_end(own_server, memory):
         ({"anyOf": [COLOUR, {"type": "null"}]}, None, {"red", "redder", "blue", "null"}),
         (COLOUR | {"maxLength": 4}, "red", {"red", "blue"}),
         ({"enum": [1, 10, 2.5]}, 1, {"1", "10", "2.5"}),
+        ({"enum": [2, 1e-05, 1e21]}, 2, {"2", "1e-05", "1e+21"}),
         ({"enum": list(range(64))}, 7, set(map(str, range(64)))),
         ({"enum": list(range(65))}, 7, set()),
         ({"anyOf": [COLOUR, {"type": "string"}]}, "red", set()),
@@ -212,6 +215,7 @@ def test_a_reply_that_is_cut_short_has_its_whole_values(server):
     text, entries = confidence(server, '[1, "a", 789789]', json_schema={}, max_tokens=10)
     assert text.startswith('[1, "a", 7')
     assert [entry["path"] for entry in entries] == ["/0", "/1"]
+    assert confidence(server, "789789", regex=r"\d{6}", max_tokens=3) == ("789", [])
 
 
 def test_every_protocol_whole_and_streamed(server):
@@ -283,3 +287,43 @@ def test_options_are_scored_though_the_queue_is_full_and_the_server_drains(own_s
     for reply in replies:
         assert reply["choices"][0]["confidence"][0]["options"] == {"x": 0.5, "z": 0.5}
     assert server.engine.stats().prompt_tokens == 2 * replies[0]["usage"]["prompt_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("regex", "reply", "other"), [(r"\d(\.\d)?", "3", "3.5"), (" ?x", " x", "x")]
+)
+def test_under_a_regex_every_byte_is_part_of_the_value(server, regex, reply, other):
+    text, [entry] = confidence(server, believing({reply: 0.6, other: 0.4}), regex=regex)
+    assert (text, entry["probability"]) == (reply, pytest.approx(0.6))
+
+
+def test_options_after_a_character_of_several_tokens(server):
+    def script(prompt, reply):
+        return {"x": 0.9, "z": 0.1} if reply == "A：" else "A：x"
+
+    _, [entry] = confidence(server, script, choice=["x", "z"], triggers=[{"word": "A："}])
+    assert entry["options"]["x"] > 0.899
+
+
+def test_options_leave_other_conversations_cached(own_server):
+    server = own_server(ScriptedModel("x", parallel=8))
+
+    def cached(letter):
+        body = {"prompt": letter * 20, "max_tokens": 1}
+        return server.http.post("/v1/completions", json=body).json()["timings"]["cache_n"]
+
+    assert not any(map(cached, "ABCDEFGHIJKLM"))
+    confidence(server, "x", choice=list("qxzjkvwy"))
+    assert all(map(cached, "ABCDEFGHIJKLM"))
+
+
+def test_no_choice_goes_unread_while_another_is_assessed(server, monkeypatch):
+    idle, assess = [], Assessor.assess
+    monkeypatch.setattr(
+        Assessor, "assess", lambda *given: idle.append(server.is_idle()) or assess(*given)
+    )
+    server.model.script = lambda prompt, reply: "x" * (100 if prompt == "long" else 1)
+    server.model.step_seconds = 0.002
+    body = {"prompt": ["short", "long"], "regex": "x+", "confidence": True}
+    assert server.http.post("/v1/completions", json=body).is_success
+    assert idle == [True, True]

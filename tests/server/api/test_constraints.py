@@ -239,3 +239,19 @@ def test_a_constraint_is_refused_rather_than_dropped(server, fields, param):
     assert error["param"] == param
     assert error["message"].startswith(f"{param}: ")
     assert len(server.model.batches) == steps
+
+
+@pytest.mark.parametrize(
+    "response_format",
+    [
+        {"type": "json_object", "schema": {"name": "reply", "schema": AGE}},
+        {"type": "json_schema", "json_schema": {"schema": {"name": "reply", "schema": AGE}}},
+        {
+            "type": "structural_tag",
+            "format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": AGE}},
+        },
+    ],
+)
+def test_an_envelope_where_a_bare_schema_belongs_does_not_allow_anything(server, response_format):
+    server.model.script = "5"
+    assert json.loads(server.say(response_format=response_format)).keys() == {"age"}

@@ -155,10 +155,17 @@ def test_bad_tool_fields_are_named(thinker, fields, param):
     assert refusal(thinker.chat(**fields))["param"] == param
 
 
-@pytest.mark.parametrize("name", ["input_schema", "inputSchema"])
-def test_parameters_under_another_apis_name_are_enforced(thinker, name):
-    thinker.model.script = THOUGHT + hermes(("weather", '{"city": "Paris"}'))
-    function = {"name": "weather", "strict": True, name: CITY}
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"input_schema": CITY},
+        {"parameters": {}, "inputSchema": CITY},
+        {"parameters": {"name": "a", "schema": CITY}},
+    ],
+)
+def test_parameters_in_another_apis_form_are_enforced(thinker, given):
+    thinker.model.script = THOUGHT + hermes(("weather", '{"city": "Paris", "x": 1}'))
+    function = {"name": "weather", "strict": True, **given}
     chat = thinker.chat(tools=[{"function": function}]).json()
     body = {"input": "Hello", "tools": [function | {"type": "function"}]}
     response = thinker.http.post("/v1/responses", json=body).json()
@@ -170,6 +177,8 @@ def test_parameters_under_another_apis_name_are_enforced(thinker, name):
     ("given", "key"),
     [
         ({"function": {"name": "weather", "parameter": CITY}}, "parameter"),
+        ({"function": {"name": "weather", "parameters": {}, "args": {"$ref": "#/a"}}}, "args"),
+        ({"function": {"name": "weather", "schema": json.dumps(CITY)}}, "schema"),
         ({"function": {"name": "weather", **CITY}}, "properties"),
         ({"function": {"name": "weather"}, "parameters": CITY}, "parameters"),
     ],

@@ -1,13 +1,15 @@
 import gc
 import logging
+import signal
 import threading
 
 import llama_cpp
 import pytest
 
-from gramserve.backend import BackendError, Segment
+from gramserve.backend import BackendError, Segment, model
 from gramserve.backend.context import LlamaContext
 from gramserve.backend.load import load_backend
+from tests.server.engine.harness import wait_until
 
 
 def test_defaults_follow_the_model_and_loading_is_silent(tiny_path, capfd):
@@ -99,3 +101,16 @@ def test_a_setting_that_is_not_followed_is_warned_of(
         load_backend(tiny_path, threads=1, **setting).close()
     [warning] = caplog.messages
     assert words in warning
+
+
+def test_ctrl_c_is_not_lost_in_the_log_callback(tiny_path, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    monkeypatch.setattr(model.logger, "debug", interrupt)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
+    with pytest.raises(KeyboardInterrupt):
+        load_backend(tiny_path, threads=1)
+    signal.signal(signal.SIGINT, handler)
+    wait_until(lambda: "load" not in [thread.name for thread in threading.enumerate()])

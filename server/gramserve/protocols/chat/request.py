@@ -69,7 +69,7 @@ class ChatTool(Open):
     @classmethod
     def _no_schema_beside_function(cls, data: Any) -> Any:
         function = data.get("function") if isinstance(data, dict) else None
-        if isinstance(function, dict) and function.get("parameters") is None:
+        if isinstance(function, dict) and not function.get("parameters"):
             refuse_stray_schema({name: data[name] for name in data if name != "function"})
         return data
 
