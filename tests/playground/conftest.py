@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.playground.driver import Driver
-from tests.server.api.conftest import SteadyModel, cleaned, start
+from tests.server.api.conftest import THINKING_TEMPLATE, SteadyModel, cleaned, start
 
 
 # By module, because Playwright keeps an event loop running in this thread while it is open.
@@ -24,6 +24,14 @@ def page(browser):
     page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
     page.set_default_timeout(15_000)
     return page
+
+
+@pytest.fixture
+def phone(page):
+    usual, size = page.viewport_size, {"width": 390, "height": 600}
+    page.set_viewport_size(size)
+    yield size
+    page.set_viewport_size(usual)
 
 
 @pytest.fixture
@@ -63,6 +71,14 @@ def locked_server():
     key = "open $(sesame)"
     server = start(SteadyModel("yes"), api_key=key)
     server.key = key
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def thinker():
+    model = SteadyModel(chat_template=THINKING_TEMPLATE, user_defined=("<think>", "</think>"))
+    server = start(model)
     yield server
     server.close()
 

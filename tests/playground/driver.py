@@ -40,6 +40,10 @@ class Driver:
         assert self.text("#copied") == "Copied"
         return self.page.evaluate("navigator.clipboard.readText()")
 
+    def note(self, control, part="p"):
+        """A part of the error or warning under a control."""
+        return self.text(f".field:has(#{control}) .note {part}")
+
     def text(self, selector):
         return self.page.locator(selector).text_content()
 

@@ -14,7 +14,7 @@ def assert_placed(playground, marked, control="source", **settings):
     before, fault, after = marked.replace("»", "«").split("«")
     playground.run(**settings, **{control: before + fault + after})
     assert playground.selection() == (control, before, fault)
-    assert playground.text(f"#{control}[aria-invalid] + .error mark") == fault.split("\n")[0]
+    assert playground.note(f"{control}[aria-invalid]", "mark") == fault.split("\n")[0]
     line, column = before.count("\n") + 1, len(before.split("\n")[-1]) + 1
     assert playground.text(".error b") == f"Error at line {line}, column {column}"
 
@@ -30,7 +30,7 @@ def test_a_trigger_is_told_from_its_constraint(playground):
     assert playground.text(".error p").startswith("triggers[0]: ")
     for token in ("99999", "go"):
         playground.run(triggerKind="token", trigger=token)
-        assert playground.text("#trigger[aria-invalid] + .error p").startswith("triggers[0]")
+        assert playground.note("trigger[aria-invalid]").startswith("triggers[0]")
     assert_placed(playground, r"é(a)«\»1", triggerKind="pattern", trigger="go")
 
 
@@ -65,12 +65,12 @@ def test_json_that_does_not_parse(playground, server):
 def test_null_is_refused_rather_than_read_as_no_constraint(playground):
     for tab in ("schema", "tools"):
         assert playground.run(tab, source="null") == ""
-        expect(playground.page.locator("#source + .error")).to_be_visible()
+        expect(playground.page.locator("#editor + .error")).to_be_visible()
 
 
 def test_a_relaxed_keyword_is_a_warning_at_its_place(playground, server):
     call = {"name": "f", "arguments": {"a/b~": "<b>"}}
     server.model.script = f"<tool_call>[{json.dumps(call)}]</tool_call>"
     playground.run("tools", source=f"[{TOOL % ('f', 'false', UNENFORCEABLE)}]")
-    assert playground.text("#source + .warning mark") == REMOTE
+    assert playground.text("#editor + .warning mark") == REMOTE
     assert playground.texts("#calls li") == ['f{"a/b~": "<b>"}']

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.playground.driver import AWKWARD
@@ -31,7 +32,7 @@ def test_each_token_is_drawn_as_the_api_traces_it(playground, server):
         token = playground.page.locator(f"#tokens .{kind}").first
         underlines.add(token.evaluate("token => getComputedStyle(token).borderBottomStyle"))
     assert len(underlines) == len(KINDS)
-    assert playground.texts(".token:has(+ .trigger)") == [":"]
+    assert playground.texts(".trigger") == [":"]
     assert playground.text("#status").startswith(f"Finished · {len(trace)} tokens")
 
 
@@ -39,13 +40,13 @@ def test_an_overruled_token_shows_what_the_model_wanted(playground, server):
     first = {"Hello": 0.7, "yes": 0.2, "no": 0.1}
     server.model.script = lambda prompt, reply: {END: 0.9, " there": 0.1} if reply else first
     assert playground.run("regex", source="(yes|no) there") == "yes there"
-    assert playground.texts("#overruled td") == ["1", '"Hello"', "70.0%", '"yes"', "20.0%"]
-    playground.page.hover(".overruled + .token")
+    assert playground.texts("#refused td") == ["1", '"Hello"', "70.0%", '"yes"', "20.0%"]
+    playground.page.hover("[data-refused='1']")
     assert playground.text("#inspector").endswith('at 20.0%. The model wanted "Hello" at 70.0%.')
 
     playground.page.get_by_label("Ask the model about forced tokens").check()
     playground.run()
-    assert playground.texts("#overruled td")[5:] == ["2", f'"{END}"', "90.0%", '" there"', "10.0%"]
+    assert playground.texts("#refused td")[5:] == ["2", f'"{END}"', "90.0%", '" there"', "10.0%"]
 
 
 def test_the_keyboard_is_enough(playground, server):
@@ -56,7 +57,7 @@ def test_the_keyboard_is_enough(playground, server):
     keyboard.type("[a-z ]+")
     keyboard.press("Control+Enter")
     assert playground.reply() == "one two three"
-    for _ in range(9):  # past the settings and the buttons
+    for _ in range(12):  # past the settings, the buttons and the reply
         keyboard.press("Tab")
     for key, token in [("ArrowRight", "one"), ("End", " three"), ("ArrowLeft", " two")]:
         keyboard.press(key)
@@ -81,17 +82,13 @@ def test_a_reply_streams_and_can_be_stopped_or_replaced(playground, server):
     assert playground.text("#status").startswith("Finished")
 
 
-def test_on_a_phone_the_reply_comes_into_view_and_nothing_is_too_wide(playground):
-    page, usual = playground.page, playground.page.viewport_size
-    page.set_viewport_size({"width": 390, "height": 600})
-    try:
-        expect(page.locator("#tokens")).not_to_be_in_viewport()
-        playground.run()
-        expect(page.locator("#tokens")).to_be_in_viewport(ratio=0.95)
-        playground.copy("Python")
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
-    finally:
-        page.set_viewport_size(usual)
+def test_on_a_phone_the_reply_comes_into_view_and_nothing_is_too_wide(phone, playground):
+    page = playground.page
+    expect(page.locator("#marked")).not_to_be_in_viewport()
+    playground.run()
+    expect(page.locator("#marked")).to_be_in_viewport(ratio=0.95)
+    playground.copy("Python")
+    assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
 
 
 def test_an_unfinished_reply_says_so(playground, server):
@@ -104,25 +101,15 @@ def test_an_unfinished_reply_says_so(playground, server):
     server.model.before_sample = lambda prompt, token: 1 / 0
     playground.run()
     assert playground.text("#status") == "Failed"
-    assert playground.text("#tokens + .error p")
-
-
-def test_a_tab_keeps_its_edits_until_it_is_reset(playground):
-    example = playground.page.input_value("#source")
-    playground.set(source="true")
-    playground.set("grammar")
-    expect(playground.page.get_by_label("GBNF grammar")).not_to_have_value("true")
-    playground.set("schema")
-    assert playground.page.get_by_label("JSON Schema").input_value() == "true"
-    playground.page.click("#restore")
-    assert playground.page.input_value("#source") == example
+    assert playground.text("#reply .error p")
 
 
 def test_text_stays_text(playground, server):
     server.model.script = AWKWARD
     assert playground.run("regex", prompt=AWKWARD, source=ANYTHING) == AWKWARD
     assert AWKWARD in server.model.prompts[-1]
-    assert playground.page.locator("#tokens :not(span)").count() == 0
+    assert playground.text("#content") == AWKWARD
+    assert playground.page.locator(":is(#tokens, #content) :not(span)").count() == 0
 
     playground.run(source="<img src=x>(")
     assert playground.text(".error pre") == "<img src=x>("
@@ -143,6 +130,24 @@ def test_the_key_field_opens_a_locked_server(visit, locked_server):
     assert "missing or wrong" in playground.text("#key + .error")
     assert playground.run(key=locked_server.key) == "yes"
     expect(playground.page.locator("#model")).to_contain_text("scripted")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_first_click_after_a_corrected_key_runs(phone, visit, locked_server, width):
+    playground = visit(locked_server.url)
+    page = playground.page
+    page.set_viewport_size({"width": width, "height": 1000})
+    long_name = {"data": [{"id": "owner/" + "model-" * 30, "max_model_len": 1}]}
+    playground.run("regex", source="yes|no", key="wrong")
+    assert "missing or wrong" in playground.note("key")
+
+    with page.route("**/models", lambda route: route.fulfill(json=long_name)):
+        playground.set(key=locked_server.key)
+        page.hover("#run")
+        page.mouse.down()  # which leaves the key's field, so the page asks for the model
+        expect(page.locator("#model")).to_contain_text("owner/")
+        page.mouse.up()
+        expect(page.locator("#content")).to_have_text("yes")
 
 
 def test_under_an_unlisted_name_the_page_loads_and_says_what_to_do(visit, server):

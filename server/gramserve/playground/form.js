@@ -1,10 +1,11 @@
 // The request's form. Each tab starts from its example, and keeps its edits while another shows.
 
 import { byId } from "./dom.js";
+import { openText, retype, setUpEditor } from "./editor.js";
 import { EXAMPLES } from "./examples.js";
-import { clearNotes } from "./notes.js";
 
-const TAB_CONTROLS = ["prompt", "source", "triggerKind", "trigger", "triggerStart", "toolChoice"];
+const TAB_TEXTS = ["prompt", "trigger", "source"];
+const TAB_MENUS = ["language", "triggerKind", "triggerStart", "toolChoice"];
 const SHARED_CONTROLS = ["temperature", "maxTokens", "onLimit", "key"];
 const SOURCE_LABELS = {
   regex: "Regular expression",
@@ -17,21 +18,27 @@ const form = byId("request");
 const drafts = { ...EXAMPLES };
 let tab = form.elements.tab.value;
 
-export function setUpForm() {
+/** `onReplaced` is called when another request takes the place of the one on show. */
+export function setUpForm(onReplaced) {
+  setUpEditor();
   form.addEventListener("change", ({ target }) => {
     if (target.id === "language") labelSource();
     if (target.name !== "tab") return;
     drafts[tab] = readDraft();
     tab = target.value;
-    fill(drafts[tab]);
+    fill(drafts[tab], openText);
+    onReplaced();
   });
-  byId("restore").addEventListener("click", () => fill(EXAMPLES[tab]));
-  fill(drafts[tab]);
+  byId("restore").addEventListener("click", () => {
+    fill(EXAMPLES[tab], retype);
+    onReplaced();
+  });
+  fill(drafts[tab], openText);
 }
 
 /** Every control's value, by the control's id. `language` names the constraint's request field. */
 export function readDraft() {
-  const values = [...TAB_CONTROLS, ...SHARED_CONTROLS].map((id) => [id, byId(id).value]);
+  const values = [...TAB_TEXTS, ...TAB_MENUS, ...SHARED_CONTROLS].map((id) => [id, byId(id).value]);
   return {
     ...Object.fromEntries(values),
     tab,
@@ -40,11 +47,11 @@ export function readDraft() {
   };
 }
 
-function fill(draft) {
-  for (const id of [...TAB_CONTROLS, "language"]) byId(id).value = draft[id] ?? "";
+function fill(draft, write) {
+  for (const id of TAB_TEXTS) write(id, draft[id] ?? "");
+  for (const id of TAB_MENUS) byId(id).value = draft[id] ?? "";
   for (const part of form.querySelectorAll("[data-tab]")) part.hidden = part.dataset.tab !== tab;
   labelSource();
-  clearNotes(form);
 }
 
 function language() {

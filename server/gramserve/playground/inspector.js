@@ -1,47 +1,46 @@
-// The line that describes one token, picked with the pointer or the arrow keys.
+// A line that describes one part of the reply, picked with the pointer or the arrow keys.
 
-import { byId, element } from "./dom.js";
-import { percent, spelling } from "./words.js";
+import { byId } from "./dom.js";
 
-let entries = []; // {node, token}, in the reply's order
-let current = -1;
+export class Inspector {
+  #line;
+  #entries = []; // {node, describe}, in the reply's order
+  #current = -1;
 
-export function setUpInspector() {
-  byId("tokens").addEventListener("keydown", (event) => {
-    const last = entries.length - 1;
-    const wanted = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: last }[
-      event.key
-    ];
+  /** The ids of the box that holds the parts, and of the line. */
+  constructor(box, line) {
+    this.#line = byId(line);
+    byId(box).addEventListener("keydown", (event) => this.#step(event));
+  }
+
+  /** `describe` gives the line's children. */
+  add(node, describe) {
+    const index = this.#entries.push({ node, describe }) - 1;
+    node.addEventListener("pointerenter", () => this.inspect(index));
+    return node;
+  }
+
+  clear() {
+    this.#entries = [];
+    this.#current = -1;
+    this.#line.replaceChildren();
+  }
+
+  inspect(index) {
+    this.#entries[this.#current]?.node.classList.remove("current");
+    this.#current = index;
+    const { node, describe } = this.#entries[index];
+    node.classList.add("current");
+    this.#line.replaceChildren(...describe());
+  }
+
+  #step(event) {
+    const [current, last] = [this.#current, this.#entries.length - 1];
+    const moves = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: last };
+    const wanted = moves[event.key];
     if (wanted === undefined || event.altKey || event.metaKey || last < 0) return;
     event.preventDefault();
-    inspect(Math.max(0, Math.min(wanted, last)));
-    entries[current].node.scrollIntoView({ block: "nearest" });
-  });
-}
-
-export function inspectable(node, token) {
-  const index = entries.push({ node, token }) - 1;
-  node.addEventListener("pointerenter", () => inspect(index));
-  return node;
-}
-
-export function clearInspector() {
-  entries = [];
-  current = -1;
-  byId("inspector").replaceChildren();
-}
-
-function inspect(index) {
-  entries[current]?.node.classList.remove("current");
-  current = index;
-  const { node, token } = entries[index];
-  node.classList.add("current");
-
-  const code = (candidate) => element("code", "", spelling(candidate));
-  const parts = [code(token), ` is token ${token.id}, ${token.kind}`];
-  parts.push(token.logprob === null ? " without asking the model." : `, at ${percent(token)}.`);
-  if (token.wanted)
-    parts.push(" The model wanted ", code(token.wanted), ` at ${percent(token.wanted)}.`);
-  if (token.trigger) parts.push(" The trigger fired in it.");
-  byId("inspector").replaceChildren(...parts);
+    this.inspect(Math.max(0, Math.min(wanted, last)));
+    this.#entries[this.#current].node.scrollIntoView({ block: "nearest" });
+  }
 }

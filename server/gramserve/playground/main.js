@@ -1,11 +1,10 @@
 // Connects the page's buttons and keys to what they do.
 
 import { BASE_URL, chunksOf, loadedModel } from "./client.js";
-import { byId } from "./dom.js";
+import { byId, toClipboard } from "./dom.js";
 import { readDraft, setUpForm } from "./form.js";
-import { setUpInspector } from "./inspector.js";
 import { clearNotes, showError, showWarning } from "./notes.js";
-import { ReplyView, showStatus } from "./reply.js";
+import { clearReply, ReplyView, setUpReply, showStatus } from "./reply.js";
 import { requestOf, traced } from "./request.js";
 import { asCurl, asPython } from "./snippets.js";
 
@@ -13,13 +12,21 @@ let modelName = "gramserve"; // any name reaches the loaded model
 let needsKey = false;
 let running = null; // the AbortController of the reply that is on the page
 
-async function run() {
+/** Takes away all that the last request left on the page. */
+function discard() {
   running?.abort();
+  running = null;
+  clearReply();
+  clearNotes();
+  byId("code-panel").hidden = true;
+  byId("stop").disabled = true;
+}
+
+async function run() {
+  discard();
   const controller = (running = new AbortController());
   const draft = readDraft();
   const view = new ReplyView(draft);
-  clearNotes();
-  byId("code-panel").hidden = true;
   byId("stop").disabled = false;
   showModel(); // the key may be new, or the server restarted with another model
   try {
@@ -51,16 +58,11 @@ async function copy(write) {
     showError(error, draft);
     return;
   }
-  let message = "Copied";
-  try {
-    await navigator.clipboard.writeText(byId("code").textContent);
-  } catch {
-    message = "Press Ctrl+C to copy"; // only HTTPS and localhost pages get the clipboard
-  }
+  const copied = await toClipboard(byId("code").textContent);
   panel.hidden = false;
   panel.scrollIntoView({ block: "nearest" });
-  byId("copied").textContent = message;
-  if (message !== "Copied") getSelection().selectAllChildren(byId("code"));
+  byId("copied").textContent = copied ? "Copied" : "Press Ctrl+C to copy";
+  if (!copied) getSelection().selectAllChildren(byId("code"));
 }
 
 async function showModel() {
@@ -68,7 +70,6 @@ async function showModel() {
     const model = await loadedModel(byId("key").value);
     modelName = model.id;
     byId("model").textContent = `${model.id} · ${model.max_model_len} tokens of context`;
-    clearNotes(byId("key").parentElement);
   } catch (error) {
     const locked = error.code === "invalid_api_key";
     needsKey ||= locked;
@@ -76,8 +77,8 @@ async function showModel() {
   }
 }
 
-setUpForm();
-setUpInspector();
+setUpForm(discard);
+setUpReply();
 byId("request").addEventListener("submit", (event) => {
   event.preventDefault();
   run();
@@ -85,6 +86,8 @@ byId("request").addEventListener("submit", (event) => {
 byId("stop").addEventListener("click", () => running.abort());
 byId("curl").addEventListener("click", () => copy(asCurl));
 byId("python").addEventListener("click", () => copy(asPython));
+// Not on `change`, which comes as Run is pressed: the button would move before it is released.
+byId("key").addEventListener("input", () => clearNotes(byId("key").parentElement));
 byId("key").addEventListener("change", showModel);
 document.addEventListener("keydown", (event) => {
   if (event.isComposing) return;

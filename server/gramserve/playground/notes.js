@@ -1,6 +1,7 @@
 // Errors and warnings, each shown under the control that caused it.
 
 import { byId, element } from "./dom.js";
+import { markLine, unmarkLines } from "./editor.js";
 import { placeOf } from "./places.js";
 
 const CONTEXT = 60; // characters of the line to show on each side of a span, and of the span
@@ -9,6 +10,7 @@ export function clearNotes(within = document) {
   for (const note of within.querySelectorAll(".note")) note.remove();
   for (const control of within.querySelectorAll("[aria-invalid]"))
     control.removeAttribute("aria-invalid");
+  if (within.contains(byId("editor"))) unmarkLines();
 }
 
 /** `draft` is what was sent. The cursor goes to the fault, unless that text has since changed. */
@@ -19,11 +21,19 @@ export function showError(error, draft) {
   if (!control || control.value !== draft[place.id]) return;
   control.setAttribute("aria-invalid", "true");
   if (place.span) control.setSelectionRange(...place.span);
-  control.focus();
+  control.focus({ preventScroll: true });
+  const inEditor = place.id === "source" && place.span;
+  const fault = inEditor ? markLine(linesBefore(control.value, place.span).length) : control;
+  fault.scrollIntoView({ block: "nearest" });
 }
 
 export function showWarning(warning, draft) {
   show("warning", "Not enforced", warning, placeOf(warning, draft), draft);
+}
+
+/** Something to know about the reply as a whole. */
+export function showRemark(title, message) {
+  show("warning", title, { message });
 }
 
 function show(tone, title, problem, place, draft) {
@@ -35,14 +45,17 @@ function show(tone, title, problem, place, draft) {
     heading.append(` at line ${line}, column ${column}`);
     note.append(excerpt);
   }
-  if (place) byId(place.id).parentElement.append(note);
-  else byId("tokens").after(note);
+  if (place) byId(place.id).closest(".field").append(note);
+  else byId("reply").append(note);
   return note;
 }
 
+/** The last of them stops where the span starts. */
+const linesBefore = (text, [start]) => text.slice(0, start).split("\n");
+
 /** The span's first line, with the span marked. */
 function excerptOf(text, [start, end]) {
-  const lines = text.slice(0, start).split("\n");
+  const lines = linesBefore(text, [start]);
   const before = [...lines.at(-1)];
   const [rest] = text.slice(start).split("\n", 1);
   const head = (part) => [...part].slice(0, CONTEXT).join("");

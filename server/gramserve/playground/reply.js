@@ -1,24 +1,42 @@
-// Shows one streamed reply: its trace, its tool calls, and how it ended.
+// Shows one streamed reply: its text and tool calls, its tokens, and how it ended.
 
-import { byId, element } from "./dom.js";
+import { byId, element, following, toClipboard } from "./dom.js";
+import { quoted } from "./literals.js";
+import { showRemark } from "./notes.js";
+import { isJson } from "./request.js";
 import { TokenView } from "./tokens.js";
 
 const ENDINGS = { stop: "Finished", tool_calls: "Finished", length: "Cut off at the token limit" };
+
+let plainText = ""; // a text box would turn its carriage returns into line feeds
+
+export function setUpReply() {
+  byId("showPlain").addEventListener("change", showChosenView);
+  byId("copy").addEventListener("click", copyReply);
+}
 
 export function showStatus(text) {
   byId("status").textContent = text;
 }
 
+export function clearReply() {
+  for (const id of ["thinking", "content", "calls", "status"]) byId(id).replaceChildren();
+  setPlainText("");
+  return new TokenView();
+}
+
 export class ReplyView {
-  #tokens = new TokenView();
-  #calls = [];
-  #closes;
+  #draft;
+  #tokens = clearReply();
+  #content = "";
+  #calls = []; // {name, text, node}
   #begun = false;
 
   constructor(draft) {
-    this.#closes = draft.onLimit === "close";
-    byId("calls").replaceChildren();
-    byId("calls-panel").hidden = true;
+    this.#draft = draft;
+    // JSON reads from left to right, whatever its strings hold.
+    const direction = isJson(draft.language) && draft.tab !== "triggers" ? "ltr" : "auto";
+    for (const id of ["content", "plain", "tokens"]) byId(id).dir = direction;
     showStatus("Running…");
   }
 
@@ -27,18 +45,27 @@ export class ReplyView {
     if (!this.#begun) byId("reply").scrollIntoView({ block: "nearest" });
     this.#begun = true;
     this.#tokens.add(choice.trace ?? []);
-    for (const call of choice.delta.tool_calls ?? []) this.#extendCall(call);
-    if (choice.finish_reason) this.#finish(choice.finish_reason, timings);
+    following(byId("marked"), () => this.#extend(choice.delta));
+    if (choice.finish_reason) this.#finish(choice, timings);
   }
 
-  #extendCall({ index, function: { name, arguments: text } }) {
-    this.#calls[index] ??= byId("calls").appendChild(element("li", "", element("b", "", name)));
-    this.#calls[index].append(text);
-    byId("calls-panel").hidden = false;
+  #extend({ reasoning_content: thinking, content, tool_calls: calls = [] }) {
+    if (thinking) byId("thinking").append(thinking);
+    if (content) byId("content").append(content);
+    this.#content += content ?? "";
+    for (const { index, function: part } of calls) {
+      const call = (this.#calls[index] ??= newCall(part.name));
+      call.text += part.arguments;
+      call.node.append(part.arguments);
+    }
+    const lines = this.#calls.map(
+      ({ name, text }) => `{"name": ${quoted(name)}, "arguments": ${text}}`,
+    );
+    setPlainText([this.#content, ...lines].filter(Boolean).join("\n"));
   }
 
-  #finish(reason, timings) {
-    const closed = reason === "length" && this.#closes;
+  #finish({ finish_reason: reason }, timings) {
+    const closed = reason === "length" && this.#draft.onLimit === "close";
     const facts = [
       closed ? "Closed at the token limit" : ENDINGS[reason],
       `${timings.predicted_n} tokens in ${duration(timings.predicted_ms)}`,
@@ -46,7 +73,63 @@ export class ReplyView {
       `compile ${duration(timings.compile_ms)}`,
     ];
     showStatus(facts.join(" · "));
+
+    if (this.#draft.tab === "triggers") this.#showTrigger();
+    if (this.#draft.tab === "tools" && !this.#calls.length)
+      showRemark("No call", "The reply calls no tool, so no schema applied to it.");
   }
+
+  #showTrigger() {
+    const span = triggerSpan(this.#tokens, this.#draft, this.#content);
+    const label = this.#draft.triggerKind === "pattern" ? "fired here" : "trigger";
+    if (span) this.#tokens.markTrigger(span, label);
+    else
+      showRemark("The trigger never fired", "The whole reply is free text, under no constraint.");
+  }
+}
+
+function newCall(name) {
+  const node = element("span");
+  byId("calls").append(element("li", "", element("b", "", name), node));
+  return { name, text: "", node };
+}
+
+/**
+ * Where the trigger stands in the tokens' text: a word's own characters, or else the whole token in
+ * which it fired, since only the server can run a pattern. Nothing, if it never fired.
+ */
+function triggerSpan({ text, fired }, { triggerKind, trigger }, content) {
+  if (!fired) return undefined;
+  // Free text also ends with the model's thinking, which is before the content.
+  if (fired.start < fired.end && fired.end <= text.length - content.length) return undefined;
+  const earliest = Math.max(fired.start + 1 - trigger.length, text.length - content.length);
+  const start = triggerKind === "word" ? text.indexOf(trigger, earliest) : -1;
+  const end = start + trigger.length;
+  return start >= 0 && end <= fired.end ? [start, end] : [fired.start, fired.end];
+}
+
+function setPlainText(text) {
+  plainText = text;
+  byId("copy").disabled = !text;
+  byId("copy").textContent = "Copy";
+  if (byId("showPlain").checked) byId("plain").value = text;
+}
+
+function showChosenView() {
+  const plain = byId("showPlain").checked;
+  byId("plain").value = plainText;
+  byId("plain").hidden = !plain;
+  byId("marked-view").hidden = plain;
+}
+
+async function copyReply() {
+  const copied = await toClipboard(plainText);
+  byId("copy").textContent = copied ? "Copied" : "Press Ctrl+C";
+  if (copied) return;
+  byId("showPlain").checked = true;
+  showChosenView();
+  byId("plain").focus();
+  byId("plain").select();
 }
 
 function duration(milliseconds) {
