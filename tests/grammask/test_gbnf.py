@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import pytest
 
@@ -27,6 +28,12 @@ array  ::= "[" gap (
 string ::= "\"" ([^"\\\x00-\x1F] | "\\" ["\\n])* "\""
 number ::= "-"? ("0" | [1-9] [0-9]{0,5})
 gap    ::= | " " gap
+"""
+SQL = """\
+root   ::= "SELECT " column (", " column){0,2} " FROM users WHERE " test ";"
+test   ::= column " " ("=" | "<" | ">") " " value
+column ::= "name" | "city" | [a-z]+
+value  ::= [0-9]{1,3} | "'" [A-Za-z ]{1,20} "'"
 """
 
 
@@ -85,7 +92,16 @@ def test_a_token_literal_matches_only_at_a_token_boundary():
         ('root ::= "a"\n  | "b"', "line 2, column 3: .* must end with"),
         ('root = "a"', "line 1, column 6: expected ::="),
         ('root ::= "a', 'line 1, column 10: this " is never closed'),
-        ('root ::= ("a"', r"line 1, column 14: expected \)"),
+        ('root ::= ("a"', r"line 1, column 10: this \( is never closed"),
+        ('root ::= ("a", "b")', r"line 1, column 14: expected \)"),
+        ('root ::= "a")', r"line 1, column 13: this \) closes nothing"),
+        ("root ::= [a-", r"line 1, column 10: this \[ is never closed"),
+        ('root ::= (\n  "a |\n  ","\n)', 'line 2, column 3: this " is not closed on its line'),
+        ("root ::= [a b\r\nb ::= [c] b", r"line 1, column 10: this \[ is not closed on its line"),
+        ('root ::= "a" | # more\n\n  b ::= "b"', r"line 1, column 14: nothing follows this \|"),
+        ('root ::=\nb ::= "b"', "line 1, column 6: nothing follows this ::="),
+        ('root ::= "two\nlines" missing', "line 2, column 8: the rule missing is not defined"),
+        ('root ::= "two\nlines"\nb ::= *', "line 3, column 7: nothing to repeat"),
         (r'root ::= "\d"', r"line 1, column 11: unknown or incomplete escape \\d"),
         ("root ::= *", "line 1, column 10: nothing to repeat"),
         ('root ::= "a"{3,1}', "line 1, column 13: .*below its minimum"),
@@ -99,3 +115,24 @@ def test_a_token_literal_matches_only_at_a_token_boundary():
 def test_errors_give_line_and_column(grammar, message):
     with pytest.raises(grammask.ConstraintError, match=message):
         compiled(Gbnf(grammar))
+
+
+@pytest.mark.parametrize("grammar", [JSON, SQL], ids=["JSON", "SQL"])
+def test_a_missing_closer_is_reported_on_the_line_of_its_opener(grammar):
+    pairs, groups = [], []
+    for part in re.finditer(r'"(\\.|[^"])*"|\[(\\.|[^]])*\]|[()]', grammar):
+        if part[0] == "(":
+            groups.append(part.start())
+        elif part[0] == ")":  # an inner group takes the next closer, so the outermost goes without
+            pairs.append((groups[0], part.start()))
+            groups.pop()
+        else:
+            pairs.append((part.start(), part.end() - 1))
+    assert len(pairs) > 15
+    for opener, closer in pairs:
+        try:
+            compiled(Gbnf(grammar[:closer] + grammar[closer + 1 :]))
+        except grammask.ConstraintError as error:
+            assert grammar.count("\n", 0, error.location) == grammar.count("\n", 0, opener)
+        else:
+            assert grammar[closer] == "]"  # it has joined the next class on its line

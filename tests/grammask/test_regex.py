@@ -176,7 +176,12 @@ def test_syntax(pattern, matching, others):
         (r"a{3,1}", 1, "below its minimum"),
         (r"[z-a]", 1, "backwards"),
         (r"[^]*[a]", 2, "differently"),
-        ("a\\", 2, "unexpected end"),
+        ("a\\", 1, "backslash"),
+        ("a[b-", 1, "never closed"),
+        ("(?x) (a\n (b)\n c", 5, "never closed"),
+        (r"[a-z+ ([0-9]+)", 0, "not closed before"),
+        (r"x([a-z+) [0-9]+", 2, "not closed before"),
+        (r"[(\[]a)", 6, "closes nothing"),
         ("a\ud800", 1, "surrogate"),
     ],
 )

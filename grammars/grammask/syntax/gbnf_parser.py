@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from grammask.automata import charset, terms
 from grammask.automata.terms import Term
-from grammask.errors import ConstraintError
+from grammask.errors import ConstraintError, TooComplex
 from grammask.limits import Nested, spend
 from grammask.syntax.context import Context
 from grammask.syntax.source import Source
@@ -41,6 +41,8 @@ _HEX = re.compile("x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}")
 _REPEAT = re.compile(r"[*+?]|\{\s*([0-9]+)\s*(?:(,)\s*([0-9]*)\s*)?\}")
 _TOKEN_IDS = re.compile(r"<\[([0-9]+(?:-[0-9]+)?(?:,[0-9]+(?:-[0-9]+)?)*+)\]>")
 _TOKEN_NAME = re.compile(r"<(?!\[)[^>]*>")
+_LINE_BREAK = re.compile(r"[\r\n]")
+_NEXT_RULE = re.compile(rf"[\r\n][ \t]*+{_NAME.pattern}[ \t]*::=")
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {char: char for char in '\\"[]-'}
 
 
@@ -55,28 +57,59 @@ class Parser:
         self.source = GrammarSource(text)
         self._context = context
         self._references: list[Reference] = []
+        self._rule_start = 0
+        self._literals: dict[int, int] = {}  # and classes: where each starts, and how far it got
         self.rules: dict[str, Group] = {}
         self.uses: dict[str, list[Reference]] = {}
 
     def parse(self) -> None:
+        try:
+            self._read_rules()
+            self._check_names()
+        except TooComplex:
+            raise
+        except ConstraintError:
+            if (start := self._runaway()) is None:
+                raise
+            message = f"this {self.source.text[start]} is not closed on its line"
+            raise self.source.error(message, start) from None
+
+    def _runaway(self) -> int | None:
+        """The literal or class that is to blame for an error further on, if there is one.
+
+        Either may hold line breaks, so one that lacks its closer just ends at a later one. It is
+        suspect if it is in the rule that failed, or has swallowed the start of another.
+        """
+        for start, end in self._literals.items():
+            sign = _LINE_BREAK if start > self._rule_start else _NEXT_RULE
+            if sign.search(self.source.text, start, end):
+                return start
+        return None
+
+    def _read_rules(self) -> None:
         source = self.source
         source.take("\ufeff")
         while self._skip(lines=True):
+            self._rule_start = source.at
             name = source.match(_NAME)
             if not name:
                 hint = "; a line that goes on must end with |" if source.peek() == "|" else ""
                 raise source.error(f"expected a rule's name{hint}")
             self._skip(lines=False)
-            if not source.take("::="):
+            if not self._take_joint("::="):
                 raise self._expected("::=")
-            self._skip(lines=True)
             self._references = self.uses[name[0]] = []
             self.rules[name[0]] = self._group(nested=False)
             if source.peek() not in ("", "\r", "\n"):
-                raise self._expected("the end of the line")
+                closes = source.peek() == ")"
+                raise source.error(
+                    "this ) closes nothing" if closes else "expected the end of the line"
+                )
+        self._rule_start = source.at
 
+    def _check_names(self) -> None:
         if "root" not in self.rules:
-            raise source.error("there is no rule named root", 0)
+            raise self.source.error("there is no rule named root", 0)
         for reference in (each for references in self.uses.values() for each in references):
             if reference.name not in self.rules:
                 raise self._undefined(reference)
@@ -91,10 +124,22 @@ class Parser:
         self.source.match(_SPACE_AND_LINES if lines else _SPACE)
         return self.source.peek()
 
+    def _take_joint(self, joint: str, nested: bool = False) -> bool:
+        """Takes `::=` or `|`, after which a rule may go on in a later line."""
+        source = self.source
+        start = source.at
+        if not source.take(joint):
+            return False
+        after = source.at
+        self._skip(lines=True)
+        line = max(source.text.rfind(end, after, source.at) for end in "\r\n")
+        if not nested and line >= 0 and _NEXT_RULE.match(source.text, line):
+            raise source.error(f"nothing follows this {joint} in its rule", start)
+        return True
+
     def _group(self, nested: bool) -> Group:
         options = [self._sequence(nested)]
-        while self.source.take("|"):
-            self._skip(lines=True)
+        while self._take_joint("|", nested):
             options.append(self._sequence(nested))
         return Group(options)
 
@@ -137,14 +182,18 @@ class Parser:
         self._skip(lines=True)
         with Nested():
             group = self._group(nested=True)
-        if not source.take(")"):
-            raise self._expected(")")
-        return group
+        if source.take(")"):
+            return group
+        if not source.peek() or source.take("::="):  # it has run into the next rule
+            raise source.error("this ( is never closed", start)
+        raise self._expected(")")
 
     def _closes(self, closer: str, start: int) -> bool:
-        if not self.source.peek():
-            raise self.source.error(f"this {self.source.text[start]} is never closed", start)
-        return self.source.take(closer)
+        source = self.source
+        self._literals[start] = source.at
+        if not source.peek():
+            raise source.error(f"this {source.text[start]} is never closed", start)
+        return source.take(closer)
 
     def _bracketed(self, start: int) -> Term:
         source = self.source
@@ -152,7 +201,7 @@ class Parser:
         ranges = []
         while not self._closes("]", start):
             first = last = self._character()
-            if not source.text.startswith("-]", source.at) and source.take("-"):
+            if source.take_range_dash():
                 last = self._character()
             if first <= last:
                 ranges.append(charset.span(first, last))

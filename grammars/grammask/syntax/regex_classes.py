@@ -37,6 +37,8 @@ class ClassReader:
         self._source = source
         self._ecma = ecma
         self.flags: frozenset[str] = frozenset()
+        self.runaway: int | None = None
+        """The start of a class that may lack its ], since it holds a parenthesis and then a [."""
 
     def dot(self) -> CharSet:
         line_ends = "" if "s" in self.flags else "\n\r\u2028\u2029" if self._ecma else "\n"
@@ -56,11 +58,15 @@ class ClassReader:
         opened = source.at - 1
         negated = source.take("^")
         parts = []
+        holds_parenthesis = False
         closable = not (source.peek() == "]" and self._first_bracket_is_a_member())
         while not (closable and source.take("]")):
             closable = True
             if not source.peek():
                 raise source.error("this [ is never closed", opened)
+            holds_parenthesis = holds_parenthesis or source.peek() in "()"
+            if holds_parenthesis and source.peek() == "[" and self.runaway is None:
+                self.runaway = opened
             parts.append(self._member_or_range())
         spend(sum(map(len, parts)))
         members = charset.union(parts)
@@ -83,7 +89,7 @@ class ClassReader:
         first = self._member()
         if not isinstance(first, int):
             return first
-        if source.text.startswith("-]", source.at) or not source.take("-"):
+        if not source.take_range_dash():
             return self.single(first)
         last = self._member()
         if not isinstance(last, int):
@@ -124,6 +130,8 @@ class ClassReader:
         if (code := self._code_point(start)) is not None:
             return code
 
+        if not source.peek():
+            raise source.error("nothing follows this backslash", start)
         char = source.next()
         if char in "dDwWsS":
             members = self._shorthand(char.lower())

@@ -3,6 +3,7 @@
 import re
 
 from grammask.automata import terms
+from grammask.errors import ConstraintError
 from grammask.limits import Nested
 from grammask.syntax import tree
 from grammask.syntax.regex_classes import ClassReader
@@ -60,8 +61,14 @@ class _Parser:
     def parse(self) -> Node:
         node = self._alternation()
         if self._source.peek():
-            raise self._source.error("this ) closes nothing")
+            raise self._unpaired("this ) closes nothing", self._source.at)
         return node
+
+    def _unpaired(self, message: str, index: int) -> ConstraintError:
+        """A class that lacks its ] ends at the next one, and takes the parentheses on the way."""
+        if (opened := self._classes.runaway) is not None:
+            return self._source.error("this [ is not closed before the next one", opened)
+        return self._source.error(message, index)
 
     def _alternation(self) -> Node:
         options = [self._concatenation()]
@@ -128,7 +135,7 @@ class _Parser:
         with Nested():
             body = self._alternation()
         if not source.take(")"):
-            raise source.error("this ( is never closed", start)
+            raise self._unpaired("this ( is never closed", start)
         classes.flags = outer_flags
         if kind == "?:":
             return body

@@ -35,6 +35,10 @@ class Source:
             self.at += len(literal)
         return found
 
+    def take_range_dash(self) -> bool:
+        """In a class, a dash makes a range unless it comes last."""
+        return self.text[self.at + 1 : self.at + 2] not in ("]", "") and self.take("-")
+
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         found = pattern.match(self.text, self.at)
         if found:
