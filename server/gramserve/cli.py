@@ -178,7 +178,7 @@ def check(
 
     if [schema, regex, grammar].count(None) != 2:
         raise typer.BadParameter("give exactly one of --schema, --regex and --grammar")
-    if not print_report(read_constraint(schema, regex, grammar), text, samples, seed):
+    if not print_report(*read_constraint(schema, regex, grammar), text, samples, seed):
         raise typer.Exit(1)
 
 

@@ -276,6 +276,58 @@ def test_refusals_name_the_keyword_and_its_pointer(schema, location, cause):
 
 
 @pytest.mark.parametrize(
+    ("schema", "location", "cause"),
+    [
+        ({"properties": {"a": {}, "b/c": "string"}}, "/properties/b~1c", 'mean {"type": "string"}'),
+        ({"anyOf": [{}, "null"]}, "/anyOf/1", 'mean {"type": "null"}'),
+        ({"items": [{}, []]}, "/items/1", "object or a boolean"),
+        ({"patternProperties": {"a": {}, "(": {}}}, "/patternProperties/(", "never closed"),
+        ({"dependentRequired": {"a": [], "b": ["c", 1]}}, "/dependentRequired/b", "string"),
+        ({"required": ["a", {}]}, "/required/1", "string"),
+        ({"type": ["null", "str"]}, "/type/1", "none of"),
+        ({"enum": [1, [float("inf")]]}, "/enum/1", "finite"),
+    ],
+)
+def test_a_malformed_member_is_refused_at_its_own_pointer(schema, location, cause):
+    with pytest.raises(grammask.ConstraintError, match=cause) as refusal:
+        compiled(schema)
+    assert refusal.value.location == location
+
+
+def holding(schema):
+    return {"type": "object", "properties": {"a": schema}, "required": ["a"]}
+
+
+CLOSED = {"type": "object", "properties": {"name": {}, "city": {}}, "additionalProperties": False}
+MISSPELT = CLOSED | {"required": ["name", "cty"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "location"),
+    [
+        (MISSPELT, "/required/1"),
+        (holding(holding(holding(holding(MISSPELT)))), "/properties/a" * 4 + "/required/1"),
+        (holding({"$ref": "#/$defs/b"}) | {"$defs": {"b": MISSPELT}}, "/$defs/b/required/1"),
+        ({"type": "array", "items": MISSPELT, "minItems": 1}, "/items/required/1"),
+        ({"allOf": [CLOSED, {"required": ["cty"]}]}, "/allOf/1/required/0"),
+        (CLOSED | {"patternProperties": {"^x": {}}, "required": ["xy", "cty"]}, "/required/1"),
+    ],
+)
+def test_a_misspelt_required_name_is_refused_where_it_stands(schema, location):
+    with pytest.raises(grammask.Unsatisfiable, match=r"'cty' is not in .* mean 'city'") as refusal:
+        compiled(schema)
+    assert refusal.value.location == location
+
+
+def test_only_what_every_value_needs_is_blamed():
+    schema = holding({"$ref": "#/$defs/b"}) | {"$defs": {"b": {"enum": ["x"], **INTEGER}}}
+    schema["properties"]["optional"] = MISSPELT
+    with pytest.raises(grammask.Unsatisfiable, match="no value is valid") as refusal:
+        compiled(schema)
+    assert refusal.value.location == "/$defs/b"
+
+
+@pytest.mark.parametrize(
     "schema",
     [
         False,

@@ -2,10 +2,14 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
+
+from tests.server.test_check import check
 
 REMOTE = '"$ref": "other.json"'
 TOOL = '{"type": "function", "function": {"name": "%s", "strict": %s, "parameters": %s}}'
+CLOSED = '"type": "object", "properties": {"name": {}, "city": {}}, "additionalProperties": false'
 UNENFORCEABLE = f'{{"type": "object", "properties": {{"a/b~": {{{REMOTE}}}}}}}'
 
 
@@ -41,6 +45,26 @@ def test_json_pointers(playground):
     assert_placed(playground, f'{{"title": "😀", "anyOf": [{{"type": "null"}}, {{«{REMOTE}»}}]}}')
     tools = [TOOL % ("f", "true", "{}"), TOOL % ("g", "true", schema)]
     assert_placed(playground, f"[{', '.join(tools)}]", tab="tools")
+
+
+@pytest.mark.parametrize(
+    ("language", "marked"),
+    [
+        ("grammar", 'root ::= a b\na ::= «"»x\nb ::= "y"'),
+        ("grammar", "root ::= a b\na ::= «[»a-z+\nb ::= [0-9]"),
+        ("grammar", 'root ::= a b\na ::= «(»"x" | "y"\nb ::= "z"'),
+        ("schema", '{"properties": {\n  "name": {},\n  «"city": "string"»\n}}'),
+        ("schema", '{"json_schema": {"schema": {\n  «"type": "str"»}}}'),
+        ("schema", f'{{{CLOSED},\n  "required": [\n    "name",\n    «"cty"»\n  ]\n}}'),
+    ],
+)
+def test_the_page_and_the_check_command_agree(playground, language, marked):
+    assert_placed(playground, marked, tab=language)
+    before, rest = marked.replace("»", "").split("«")
+    _, (verdict, line, caret) = check(f"--{language}", before + rest)
+    assert verdict.partition(": ")[2] == playground.note("source").partition(": ")[2]
+    assert line.startswith(f"  {len(before.splitlines())} | ")
+    assert line[caret.index("^") :] == rest.splitlines()[0]
 
 
 def test_fields_of_a_tool(playground):

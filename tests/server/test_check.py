@@ -3,6 +3,7 @@ import re
 
 import jsonschema
 import pytest
+from rich.cells import cell_len
 from typer.testing import CliRunner
 
 from gramserve.cli import app
@@ -78,6 +79,28 @@ def test_a_refused_constraint_is_pointed_at():
             "      ^",
         ],
     )
+
+
+@pytest.mark.parametrize(
+    ("flag", "source", "shown"),
+    [
+        ("--grammar", '\ufeffroot ::= b\r\nb ::= "中" "x\r\nc ::= "y"', '2 | b ::= "中" «"x'),
+        (
+            "--schema",
+            '{"title": "\\"}", "properties": {\n\t"a/b": "string"\n}}',
+            '2 | «"a/b": "string"',
+        ),
+        ("--schema", '{"anyOf": [],\n"anyOf": [{"a": [1]},\n {}, 1e5]}', "3 | {}, «1e5]}"),
+        ("--schema", '{"json_schema": {"schema":\n{"type": "str"}}}', '2 | {«"type": "str"}}}'),
+        ("--schema", "false", "«false"),
+    ],
+)
+def test_the_line_at_fault_is_shown(tmp_path, flag, source, shown):
+    file = tmp_path / "constraint"
+    file.write_bytes(source.encode())
+    status, lines = check(flag, file)
+    before, after = shown.split("«")
+    assert (status, lines[1:]) == (1, [f"  {before}{after}", f"  {' ' * cell_len(before)}^"])
 
 
 def test_a_constraint_with_no_short_text_can_still_be_enforced():

@@ -45,13 +45,15 @@ class Keyword:
 class KeywordError(ConstraintError):
     """A keyword cannot be enforced; the rest of the schema could be."""
 
-    def __init__(self, keyword: Keyword, problem: str) -> None:
-        super().__init__(f"{keyword.name}: {problem}", keyword.pointer)
-        self.keyword, self._problem = keyword, problem
+    def __init__(self, keyword: Keyword, problem: str, member: str | int | None = None) -> None:
+        """`member` is the key or index at fault in the keyword's value, if it is one of them."""
+        inner = "" if member is None else _step(member)
+        super().__init__(f"{keyword.name}: {problem}", keyword.pointer + inner)
+        self.keyword, self._problem, self._member = keyword, problem, member
 
     def detached(self) -> KeywordError:
         """A copy with no traceback. One that a frame keeps is a cycle, which holds the arena."""
-        return KeywordError(self.keyword, self._problem)
+        return KeywordError(self.keyword, self._problem, self._member)
 
 
 class Document(Owned):
@@ -115,8 +117,12 @@ class Document(Owned):
         at = id(fields)
         while at != id(self.root.fields):
             at, step = self._pointers[at]
-            steps.append("/" + str(step).replace("~", "~0").replace("/", "~1"))
+            steps.append(_step(step))
         return "".join(reversed(steps))
+
+
+def _step(key: object) -> str:
+    return "/" + str(key).replace("~", "~0").replace("/", "~1")
 
 
 def _places(root: Schema) -> dict[int, tuple[int, object]]:

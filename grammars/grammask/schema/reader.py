@@ -6,10 +6,10 @@ refused by name, or says nothing about validity.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 from grammask.automata.terms import Term
 from grammask.errors import ConstraintError, TooComplex
@@ -25,9 +25,12 @@ from grammask.syntax import regex
 _MOST_DIGITS = 400  # more than a double has on either side of the point
 _DIGITS_IN_A_HASH = 18
 
+_T = TypeVar("_T")
+
 
 class _Malformed(Exception):
-    pass
+    member: str | int | None = None
+    """The key or index at fault, in a keyword's object or array."""
 
 
 class Reader:
@@ -79,7 +82,7 @@ class Reader:
                 self._check_draft(name, source.subschema.fields)
                 source.values[name] = read(self, value)
             except _Malformed as problem:
-                self.errors.append(KeywordError(keyword, str(problem)))
+                self.errors.append(KeywordError(keyword, str(problem), problem.member))
             except KeywordError as error:
                 self.errors.append(error.detached())
 
@@ -108,41 +111,43 @@ class Reader:
         if isinstance(value, dict | Mapping):
             return self._applied(Subschema(self._document, value, self._keyword.subschema))
         if not isinstance(value, bool):
-            raise _Malformed("a schema must be an object or a boolean")
+            hint = f'; did you mean {{"type": "{value}"}}?' if _is_type(value) else ""
+            raise _Malformed(f"a schema must be an object or a boolean{hint}")
         return self._applied(value)
 
     def schemas(self, value: Any) -> list[Node]:
-        return [self.schema(each) for each in _array(value)]
+        return _each(enumerate(_array(value)), lambda _, each: self.schema(each))
 
     def schema_or_schemas(self, value: Any) -> Node | list[Node]:
         return self.schemas(value) if isinstance(value, list | tuple) else self.schema(value)
 
     def schema_by_name(self, value: Any) -> dict[str, Node]:
-        return {self._text(name): self.schema(each) for name, each in _object(value).items()}
+        members = _object(value).items()
+        return dict(_each(members, lambda name, each: (self._text(name), self.schema(each))))
 
     def schema_by_pattern(self, value: Any) -> list[tuple[Term, Node]]:
-        return [(self.pattern(key), self.schema(each)) for key, each in _object(value).items()]
+        members = _object(value).items()
+        return _each(members, lambda key, each: (self.pattern(key), self.schema(each)))
 
     def dependencies(self, value: Any) -> dict[str, Node | list[str]]:
-        return {
-            self._text(name): self.names(each) if isinstance(each, list) else self.schema(each)
-            for name, each in _object(value).items()
-        }
+        def read(name: Any, each: Any) -> tuple[str, Node | list[str]]:
+            need = self.names(each) if isinstance(each, list) else self.schema(each)
+            return self._text(name), need
+
+        return dict(_each(_object(value).items(), read))
 
     def reference(self, value: Any) -> Node:
         return self._applied(self._document.resolve(self._keyword, self._text(value)))
 
     def names(self, value: Any) -> list[str]:
-        if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
+        if not isinstance(value, list | tuple):
             raise _Malformed("must be an array of property names")
-        return [self._text(name) for name in value]
+        return _each(enumerate(value), lambda _, name: self._text(name))
 
     def types(self, value: Any) -> list[str]:
-        names = list(value) if isinstance(value, list | tuple) else [value]
-        for name in names:
-            if not isinstance(name, str) or (name not in WHOLE_TYPE and name != "integer"):
-                raise _Malformed(f"{name!r:.40} is none of {', '.join(WHOLE_TYPE)} and integer")
-        return names
+        if isinstance(value, list | tuple):
+            return _each(enumerate(value), lambda _, name: _type(name))
+        return [_type(value)]
 
     def pattern(self, value: Any) -> Term:
         if self._text(value) not in self._patterns:
@@ -212,10 +217,32 @@ class Reader:
             return [self.constant(each) for each in value]
 
     def constants(self, value: Any) -> list[Any]:
-        return [self.constant(each) for each in _array(value)]
+        return _each(enumerate(_array(value)), lambda _, each: self.constant(each))
 
     def refused(self, value: Any) -> None:
         raise _Malformed("is not supported")
+
+
+def _each(members: Iterable[tuple[Any, Any]], read: Callable[[Any, Any], _T]) -> list[_T]:
+    """Reads keys or indexes with their values, so that a fault is reported at its member."""
+    found = []
+    for key, value in members:
+        try:
+            found.append(read(key, value))
+        except _Malformed as problem:
+            problem.member = key
+            raise
+    return found
+
+
+def _is_type(name: Any) -> bool:
+    return isinstance(name, str) and (name in WHOLE_TYPE or name == "integer")
+
+
+def _type(name: Any) -> str:
+    if not _is_type(name):
+        raise _Malformed(f"{name!r:.40} is none of {', '.join(WHOLE_TYPE)} and integer")
+    return str(name)
 
 
 def _array(value: Any) -> list[Any]:

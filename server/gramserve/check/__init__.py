@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,27 +12,30 @@ from rich.cells import cell_len
 
 import grammask
 from gramserve.check.checker import Checker
+from gramserve.check.places import index_of
 from gramserve.protocols.body import Closed, validate_fields
 from gramserve.protocols.errors import RequestError
 from gramserve.protocols.formats import AnySchema
 
 _CONTEXT_CHARACTERS = 36
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
 def read_constraint(
     schema: str | None, regex: str | None, grammar: str | None
-) -> grammask.Constraint:
-    """From the one of the three that is given, or from the file that it names."""
+) -> tuple[grammask.Constraint, str]:
+    """The constraint and its text, from the one argument given or the file that it names."""
     if regex is not None:
-        return grammask.Regex(regex)
+        return grammask.Regex(regex), regex
     try:
         if schema is not None:
             inline = schema.lstrip().startswith("{") or schema in ("true", "false")
-            return _as_the_server_reads(
-                os.fsencode(schema) if inline else Path(schema).read_bytes()
-            )
+            data = os.fsencode(schema) if inline else Path(schema).read_bytes()
+            source = data.decode(json.detect_encoding(data))
+            return _as_the_server_reads(source), source
         assert grammar is not None
-        return grammask.Gbnf(grammar if "::=" in grammar else Path(grammar).read_bytes().decode())
+        source = grammar if "::=" in grammar else Path(grammar).read_bytes().decode("utf-8-sig")
+        return grammask.Gbnf(source), source
     except OSError as error:
         raise typer.BadParameter(f"cannot read {error.filename}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -44,15 +48,14 @@ class _SchemaField(Closed):
     json_schema: AnySchema
 
 
-def _as_the_server_reads(source: bytes) -> grammask.JsonSchema:
+def _as_the_server_reads(source: str) -> grammask.JsonSchema:
     """A schema may be in OpenAI's envelope, which as a schema would allow anything."""
-    text = source.decode(json.detect_encoding(source))
-    named = validate_fields({"json_schema": text}, _SchemaField).json_schema
+    named = validate_fields({"json_schema": source}, _SchemaField).json_schema
     return grammask.JsonSchema(named.json_schema, strict=named.strict)
 
 
 def print_report(
-    constraint: grammask.Constraint, text: str | None, samples: int, seed: int
+    constraint: grammask.Constraint, source: str, text: str | None, samples: int, seed: int
 ) -> bool:
     """Returns whether the constraint can be enforced, and allows the text if there is one."""
     try:
@@ -66,8 +69,8 @@ def print_report(
         return text is None or _print_verdict(checker, os.fsencode(text))
     except grammask.ConstraintError as error:
         _say(f"It cannot be enforced: {error}")
-        if isinstance(constraint, grammask.Regex) and isinstance(error.location, int):
-            _point_at(os.fsencode(constraint.pattern), error.location)
+        if error.location is not None:
+            _show_line(source, index_of(error.location, source))
         return False
 
 
@@ -93,16 +96,22 @@ def _print_verdict(checker: Checker, text: bytes) -> bool:
         return True
     problem = "ends too early" if refusal.offset == len(text) else "is refused"
     _say(f"The text {problem} at byte {refusal.offset}:")
-    _point_at(text, refusal.offset)
+    at = len(text[: refusal.offset].decode(errors="ignore"))  # the character that holds the byte
+    _point_at(text.decode(errors="replace"), at)
     _say(f"Expected {refusal.expected}.")
     return False
 
 
-def _point_at(text: bytes, offset: int) -> None:
-    at = len(text[:offset].decode(errors="ignore"))  # the character that holds the byte
-    whole = text.decode(errors="replace")
-    before = _visible(whole[max(at - _CONTEXT_CHARACTERS, 0) : at])
-    _say(f"  {before}{whole[at : at + _CONTEXT_CHARACTERS]}")
+def _show_line(source: str, at: int) -> None:
+    before, after = _LINE_BREAK.split(source[:at]), _LINE_BREAK.split(source[at:], maxsplit=1)
+    number = f"{len(before)} | " if len(before) + len(after) > 2 else ""
+    start = before[-1].lstrip()
+    _point_at(start + after[0], len(start), number)
+
+
+def _point_at(text: str, at: int, margin: str = "") -> None:
+    before = margin + _visible(text[max(at - _CONTEXT_CHARACTERS, 0) : at])
+    _say(f"  {before}{text[at : at + _CONTEXT_CHARACTERS]}")
     _say(f"  {' ' * cell_len(before)}^")
 
 

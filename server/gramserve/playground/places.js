@@ -34,14 +34,20 @@ function jsonSpan(text, steps, location) {
   const { value, spans } = readJson(text);
   let pointer = steps.map((step) => `/${step}`).join("");
   if (typeof location === "string") {
-    const inEnvelope = value instanceof Map && value.get("schema") instanceof Map;
-    pointer += (inEnvelope ? "/schema" : "") + location;
+    pointer += envelopes(value) + location;
   } else if (!pointer) {
     return undefined;
   }
   // A missing member is reported at the object that lacks it.
   while (!spans.has(pointer)) pointer = pointer.slice(0, pointer.lastIndexOf("/"));
   return spans.get(pointer);
+}
+
+/** The pointer to a schema that stands in OpenAI's envelope, or in a whole `response_format`. */
+function envelopes(value) {
+  const holds = (name) => value instanceof Map && value.get(name) instanceof Map;
+  if (holds("json_schema")) return `/json_schema${envelopes(value.get("json_schema"))}`;
+  return holds("schema") ? "/schema" : "";
 }
 
 /** The API counts bytes of UTF-8, and a string counts units of UTF-16. */

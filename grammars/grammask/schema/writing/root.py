@@ -8,15 +8,16 @@ from dataclasses import replace
 
 from grammask.automata.symbols import OneOf, Symbol
 from grammask.constraints import Tagged
-from grammask.errors import ConstraintError, Unsatisfiable
+from grammask.errors import ConstraintError
 from grammask.limits import UNBOUNDED, spend
+from grammask.schema.culprit import unsatisfiable
 from grammask.schema.normal.algebra import Node, Shape
 from grammask.schema.normal.arrays import Arrays
 from grammask.schema.normal.objects import Objects
 from grammask.schema.writing.arrays import ArrayWriter
 from grammask.schema.writing.notation import UNSPELLABLE, Notation, notation
 from grammask.schema.writing.objects import object_writers
-from grammask.schema.writing.values import Value, Values, pointer_of
+from grammask.schema.writing.values import Value, Values
 
 
 def write(root: Node, values: Values) -> Symbol:
@@ -34,7 +35,7 @@ def write(root: Node, values: Values) -> Symbol:
     if values.narrowings:
         message, pointer = values.narrowings[0]
         raise ConstraintError(f"found no valid value that can be written: {message}", pointer)
-    raise Unsatisfiable("no value is valid under this schema", _culprit(root))
+    raise unsatisfiable(root)
 
 
 def _fill(value: Value, values: Values) -> None:
@@ -79,15 +80,3 @@ def _rank(found: list[Value]) -> None:
             v for v, each in dict.fromkeys(doubts) if v.rank is None and each.can_be_written()
         )
         ready, doubts, rank = list(dict.fromkeys(writable)), [], rank + 1
-
-
-def _culprit(root: Node) -> str:
-    """Follows required keys down to a subschema that has no value by itself."""
-    node, seen = root, {root}
-    while len(node.shapes) == 1 and isinstance(shape := node.shapes[0], Objects):
-        members = (shape.named[name] for name in sorted(shape.required))
-        inner = next((each for each in members if each not in seen and each.is_empty()), None)
-        if inner is None or pointer_of(inner) is None:
-            break
-        seen.add(node := inner)
-    return pointer_of(node) or ""

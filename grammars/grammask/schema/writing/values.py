@@ -104,7 +104,7 @@ class Values(Owned):
             self.found.append(value)
             if _is_narrowed(shapes):
                 message = "only some of the values that its combinators allow are offered"
-                self.narrow(message, pointer_of(node))
+                self.narrow(message, _pointer(node))
         return value
 
     def narrow(self, message: str, pointer: str | None = None) -> None:
@@ -117,7 +117,7 @@ def _is_narrowed(shapes: Shapes) -> bool:
     return 0 < len(doubtful) == len(shapes) or any(shape.kind != "string" for shape in doubtful)
 
 
-def pointer_of(node: Node) -> str | None:
+def _pointer(node: Node) -> str | None:
     sources = (part.subtracts or part for part in node.parts)
     source = next((each for each in sources if isinstance(each, SchemaNode)), None)
     return source.subschema.document.pointer(source.subschema.fields) if source else None
