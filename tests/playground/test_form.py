@@ -11,12 +11,6 @@ def texts(playground):
     return [playground.page.input_value(box) for box in ("#prompt", "#source")]
 
 
-def type_into(playground, *boxes):
-    for box in boxes:
-        playground.page.click(box)
-        playground.page.keyboard.type("typed")
-
-
 def test_a_tab_keeps_its_edits_until_it_is_reset(playground):
     example = playground.page.input_value("#source")
     playground.set(source="true")
@@ -29,19 +23,20 @@ def test_a_tab_keeps_its_edits_until_it_is_reset(playground):
 
 
 def test_undo_does_not_reach_into_another_tab(playground):
-    type_into(playground, "#prompt", "#source")
-    playground.page.keyboard.press("Control+Backspace")
+    page = playground.page
+    for box in ("#prompt", "#source"):
+        page.press(box, "Control+A")
+        page.press(box, "x")
     playground.set("grammar")
     example = texts(playground)
-    type_into(playground, "#source")
-    for _ in range(8):
-        playground.page.keyboard.press("Control+Z")
-    assert texts(playground) == example
+    for key in ["Control+Z"] * 3 + ["Control+Shift+Z"] * 3:
+        page.press("#source", key)
+        assert texts(playground) == example
 
 
 def test_undo_takes_back_a_reset(playground):
     example = texts(playground)
-    type_into(playground, "#source")
+    playground.page.locator("#source").press_sequentially("typed")
     edited = texts(playground)
     playground.page.click("#restore")
     assert texts(playground) == example != edited
