@@ -3,25 +3,26 @@
 export const EXAMPLES = {
   regex: {
     language: "regex",
-    prompt: "In what year did Neil Armstrong walk on the Moon?",
-    source: String.raw`It was in (19|20)\d\d\.`,
+    prompt: "In what year did Neil Armstrong walk on the Moon? Answer with the year only.",
+    source: String.raw`(19|20)\d\d`,
   },
 
+  // The message asks for more than the schema allows, to show a value that is overruled.
   schema: {
     language: "json_schema",
     prompt:
-      "Extract the order from this message: Hello, this is Mira Okafor. Please send three " +
-      "stainless steel water bottles to our office in Lisbon. It is urgent!",
+      "Extract the order from this message: Hello, this is Mira Okafor. Please send 250 " +
+      "water bottles to our office in Lisbon, with high priority.",
     source: `{
   "type": "object",
   "properties": {
     "customer": {"type": "string", "maxLength": 40},
-    "product": {"type": "string", "maxLength": 40},
-    "quantity": {"type": "integer", "minimum": 1},
+    "item": {"type": "string", "maxLength": 40},
+    "quantity": {"type": "integer", "minimum": 1, "maximum": 100},
     "city": {"type": "string", "maxLength": 40},
     "priority": {"enum": ["low", "normal", "high"]}
   },
-  "required": ["customer", "product", "quantity", "city", "priority"]
+  "required": ["customer", "item", "quantity", "city", "priority"]
 }`,
   },
 
@@ -29,7 +30,8 @@ export const EXAMPLES = {
     language: "grammar",
     prompt:
       "The table users has the columns name, city and age. " +
-      "Write a SQL query for the name of each user whose age is over 30.",
+      "Write a SQL query for the name of each user whose age is over 30. " +
+      "Reply with the query only, on one line.",
     source: `root   ::= "SELECT " column (", " column){0,2} " FROM users WHERE " test ";"
 test   ::= column " " ("=" | "<" | ">") " " value
 column ::= "name" | "city" | "age"

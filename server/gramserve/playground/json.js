@@ -26,8 +26,23 @@ export class BadJson extends Error {
 /** `spans` maps each JSON Pointer to [start, end] in the text. A member's span has its key. */
 export function readJson(text) {
   const spans = new Map();
-  let at = text.startsWith("\ufeff") ? 1 : 0;
+  const note = (pointer, start, _, end) => spans.set(pointer, [start, end]);
+  return { value: read(text, text.startsWith("\ufeff") ? 1 : 0, note), spans };
+}
 
+/** The same without the keys, for JSON that starts at `from` and may be cut off. */
+export function valueSpans(text, from) {
+  const spans = new Map();
+  try {
+    read(text, from, (pointer, _, start, end) => start < end && spans.set(pointer, [start, end]));
+  } catch (error) {
+    if (!(error instanceof BadJson)) throw error;
+  }
+  return spans;
+}
+
+/** Calls `note(pointer, start of its key, start, end)` for each value, even one that breaks off. */
+function read(text, at, note) {
   function match(pattern) {
     pattern.lastIndex = at;
     const found = pattern.exec(text)?.[0] ?? "";
@@ -93,13 +108,16 @@ export function readJson(text) {
     throw new BadJson("expected a value", at);
   }
 
-  function located(pointer, start, depth) {
-    const found = value(pointer, depth);
-    spans.set(pointer, [start, at]);
-    return found;
+  function located(pointer, keyStart, depth) {
+    const start = next();
+    try {
+      return value(pointer, depth);
+    } finally {
+      note(pointer, keyStart, start, at);
+    }
   }
 
   const whole = located("", next(), 0);
   if (next() < text.length) throw new BadJson("expected nothing after the value", at);
-  return { value: whole, spans };
+  return whole;
 }

@@ -5,6 +5,7 @@ import { quoted } from "./literals.js";
 import { showRemark } from "./notes.js";
 import { isJson } from "./request.js";
 import { TokenView } from "./tokens.js";
+import { clearValues, markValues } from "./values.js";
 
 const ENDINGS = { stop: "Finished", tool_calls: "Finished", length: "Cut off at the token limit" };
 
@@ -21,6 +22,7 @@ export function showStatus(text) {
 
 export function clearReply() {
   for (const id of ["thinking", "content", "calls", "status"]) byId(id).replaceChildren();
+  clearValues();
   setPlainText("");
   return new TokenView();
 }
@@ -64,7 +66,7 @@ export class ReplyView {
     setPlainText([this.#content, ...lines].filter(Boolean).join("\n"));
   }
 
-  #finish({ finish_reason: reason }, timings) {
+  #finish({ finish_reason: reason, confidence }, timings) {
     const closed = reason === "length" && this.#draft.onLimit === "close";
     const facts = [
       closed ? "Closed at the token limit" : ENDINGS[reason],
@@ -74,17 +76,33 @@ export class ReplyView {
     ];
     showStatus(facts.join(" · "));
 
-    if (this.#draft.tab === "triggers") this.#showTrigger();
+    this.#showValues(confidence, this.#draft.tab === "triggers" ? this.#showTrigger() : 0);
     if (this.#draft.tab === "tools" && !this.#calls.length)
       showRemark("No call", "The reply calls no tool, so no schema applied to it.");
   }
 
+  /** Returns the latest place in the content at which the constraint can have started. */
   #showTrigger() {
     const span = triggerSpan(this.#tokens, this.#draft, this.#content);
-    const label = this.#draft.triggerKind === "pattern" ? "fired here" : "trigger";
-    if (span) this.#tokens.markTrigger(span, label);
-    else
+    if (!span) {
       showRemark("The trigger never fired", "The whole reply is free text, under no constraint.");
+      return this.#content.length;
+    }
+    const exact = this.#draft.triggerKind !== "pattern";
+    this.#tokens.markTrigger(span, exact ? "trigger" : "fired here");
+    const included = exact && this.#draft.triggerStart === "at";
+    return span[included ? 0 : 1] - (this.#tokens.text.length - this.#content.length);
+  }
+
+  #showValues(confidence, start) {
+    const part = (node, text, call) => {
+      const entries = confidence.filter((entry) => entry.call === call);
+      return { node, text, entries, isJson: true, start: 0 };
+    };
+    markValues([
+      { ...part(byId("content"), this.#content), isJson: isJson(this.#draft.language), start },
+      ...this.#calls.map(({ node, text }, index) => part(node, text, index)),
+    ]);
   }
 }
 

@@ -24,7 +24,7 @@ export function requestOf(draft, model) {
 
 /** What the page adds to a request in order to watch it. */
 export function traced(request, draft) {
-  return { ...request, stream: true, trace: true, logprobs: draft.scoreForced };
+  return { ...request, stream: true, trace: true, confidence: true, logprobs: draft.scoreForced };
 }
 
 function triggerOf({ triggerKind, trigger, triggerStart }) {

@@ -88,7 +88,7 @@ export class TokenView {
 
 function described(token, kind) {
   const parts = [spelling(token), ` is token ${token.id}, ${kind}`];
-  parts.push(token.logprob === null ? " without asking the model." : `, at ${chance(token)}.`);
+  parts.push(token.logprob === null ? "." : `, at ${chance(token)}.`);
   if (token.wanted)
     parts.push(" The model wanted ", spelling(token.wanted), ` at ${chance(token.wanted)}.`);
   if (token.trigger) parts.push(" Free text ended in it.");
