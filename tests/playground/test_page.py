@@ -86,7 +86,7 @@ def test_on_a_phone_the_reply_comes_into_view_and_nothing_is_too_wide(phone, pla
     page = playground.page
     expect(page.locator("#marked")).not_to_be_in_viewport()
     playground.run()
-    expect(page.locator("#marked")).to_be_in_viewport(ratio=0.95)
+    expect(page.locator("#reply")).to_be_in_viewport(ratio=0.95)
     playground.copy("Python")
     assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
 

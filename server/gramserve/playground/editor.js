@@ -12,7 +12,9 @@ export function setUpEditor() {
 /** Puts a new box, with no history, in the old one's place. */
 export function openText(id, text) {
   byId(id).replaceWith(Object.assign(byId(id).cloneNode(), { value: text }));
-  if (id === "source") numberLines();
+  if (id !== "source") return;
+  numberLines();
+  byId("editor").scrollTop = 0;
 }
 
 /** One edit, which Undo takes back. */
