@@ -7,8 +7,8 @@ from tests.playground.driver import Driver
 from tests.server.api.conftest import THINKING_TEMPLATE, SteadyModel, cleaned, start
 
 
-# By module, because Playwright keeps an event loop running in this thread while it is open.
-@pytest.fixture(scope="module")
+# Not by session, because Playwright keeps an event loop running in this thread while it is open.
+@pytest.fixture(scope="package")
 def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
@@ -19,7 +19,7 @@ def browser():
         )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def page(browser):
     page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
     page.set_default_timeout(15_000)

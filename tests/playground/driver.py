@@ -1,5 +1,8 @@
 """The playground, as a person at the page uses it."""
 
+import json
+import re
+
 from playwright.sync_api import expect
 
 AWKWARD = (
@@ -29,6 +32,20 @@ class Driver:
         self.set(tab, **controls)
         self.page.keyboard.press("Control+Enter")
         return self.reply()
+
+    def trace(self, tab=None, **controls):
+        """Run to the end, and return the tokens that the server sent."""
+        bodies = []
+
+        def overhear(route):  # Chromium does not always keep a stream's body
+            response = route.fetch()
+            bodies.append(response.text())
+            route.fulfill(response=response)
+
+        with self.page.route("**/chat/completions", overhear):
+            self.run(tab, **controls)
+        chunks = map(json.loads, re.findall("^data: ({.*)", bodies[0], re.MULTILINE))
+        return [token for chunk in chunks for token in chunk["choices"][0].get("trace", ())]
 
     def reply(self):
         self.page.locator("#stop:disabled").wait_for(timeout=120_000)

@@ -1,8 +1,5 @@
 """The page in a browser, on the scripted backend."""
 
-import json
-import re
-
 import pytest
 from playwright.sync_api import expect
 
@@ -18,11 +15,7 @@ def test_each_token_is_drawn_as_the_api_traces_it(playground, server):
     prompt = "Say: one two three red green blue one two"
     server.model.script = "Hello: the answer is one two three red green blue one two"
     regex = " the answer is [a-z ]+"
-    with playground.page.expect_response("**/chat/completions") as sent:
-        playground.run("triggers", prompt=prompt, triggerKind="word", trigger=":", source=regex)
-
-    chunks = map(json.loads, re.findall("^data: ({.*)", sent.value.text(), re.MULTILINE))
-    trace = [token for chunk in chunks for token in chunk["choices"][0].get("trace", ())]
+    trace = playground.trace("triggers", prompt=prompt, trigger=":", source=regex)
     assert playground.texts("#tokens .token") == [token["token"] for token in trace]
     underlines = set()
     for kind in KINDS:

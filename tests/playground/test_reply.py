@@ -26,9 +26,8 @@ LEFT_EDGES = """box => {
 def test_free_text_is_free_even_where_it_was_guessed(playground, server):
     copied = " one two three red green blue" * 3
     server.model.script = f"Hello{copied}:{copied}"
-    with playground.page.expect_response("**/chat/completions") as sent:
-        playground.run("triggers", prompt=copied, trigger=":", source="[a-z ]+")
-    assert "drafted" in sent.value.text().partition('"trigger"')[0]
+    trace = playground.trace("triggers", prompt=copied, trigger=":", source="[a-z ]+")
+    assert "drafted" in [token["kind"] for token in trace[:20]]
     assert "".join(playground.texts("#tokens .free")) == f"Hello{copied}:"
     assert playground.text("#free-count") == "20"
     assert playground.texts("#tokens .drafted")
