@@ -1,6 +1,8 @@
 """The `gramserve` command."""
 
 import inspect
+import json
+import os
 import signal
 from collections.abc import Callable
 from contextlib import closing
@@ -146,7 +148,11 @@ def run(
     process.set_up_logging("info")
     try:
         with process.on_stop_signals(process.interrupt):
-            task = BatchTask() if schema is None or prompt is None else SchemaTask(schema, prompt)
+            task = (
+                BatchTask()
+                if schema is None or prompt is None
+                else SchemaTask(_schema_text(schema), prompt)
+            )
             rows = Input(source, row_format or task.format, encoding, delimiter, header_line)
             with Run(rows, output, task, settings, max_tokens) as batch:
                 if not batch.is_finished:
@@ -174,12 +180,35 @@ def check(
     seed: Annotated[int, typer.Option(help="For the samples.")] = 0,
 ) -> None:
     """Say whether a constraint can be enforced, and what it allows. Needs no model."""
-    from gramserve.check import print_report, read_constraint
+    from gramserve.check import print_report
 
     if [schema, regex, grammar].count(None) != 2:
         raise typer.BadParameter("give exactly one of --schema, --regex and --grammar")
-    if not print_report(*read_constraint(schema, regex, grammar), text, samples, seed):
+    if schema is not None:
+        is_fine = print_report("schema", _schema_text(schema), text, samples, seed)
+    elif grammar is not None:
+        source = _text("--grammar", grammar, is_inline="::=" in grammar)
+        is_fine = print_report("grammar", source, text, samples, seed)
+    else:
+        is_fine = print_report("regex", regex or "", text, samples, seed)
+    if not is_fine:
         raise typer.Exit(1)
+
+
+def _schema_text(argument: str) -> str:
+    is_inline = argument.lstrip().startswith("{") or argument in ("true", "false")
+    return _text("--schema", argument, is_inline=is_inline)
+
+
+def _text(flag: str, argument: str, *, is_inline: bool) -> str:
+    """The argument itself, or the file that it names."""
+    try:
+        data = os.fsencode(argument) if is_inline else Path(argument).read_bytes()
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        _fail(f"{flag}: cannot read {argument}: {error.strerror}", status=2)
+    except UnicodeError:
+        _fail(f"{flag}: the text is not UTF-8", status=2)
 
 
 def _settings(kind: type[AnySettings], arguments: dict[str, Any]) -> AnySettings:

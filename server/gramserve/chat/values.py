@@ -246,11 +246,11 @@ def _listed(schema: Any, notation: Notation) -> Listed:
 
 
 def _as_grammars_write(token: bytes) -> set[bytes]:
-    """A number has no exponent, and a whole one may have a point or not."""
+    """A number may also be written with no exponent, and a whole one with a point or none."""
     if not _is_number(token):
         return {token}
     whole = f"{Decimal(token.decode()):f}".encode().removesuffix(b".0")
-    return {whole} if b"." in whole else {whole, whole + b".0"}
+    return {token, whole} if b"." in whole else {token, whole, whole + b".0"}
 
 
 def _is_number(token: bytes) -> bool:

@@ -1,11 +1,11 @@
 """`gramserve check`: what a constraint allows, with no model."""
 
-import json
 import os
 import random
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from typing import Literal
 
 import typer
 from rich.cells import cell_len
@@ -20,28 +20,7 @@ from gramserve.protocols.formats import AnySchema
 _CONTEXT_CHARACTERS = 36
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
-
-def read_constraint(
-    schema: str | None, regex: str | None, grammar: str | None
-) -> tuple[grammask.Constraint, str]:
-    """The constraint and its text, from the one argument given or the file that it names."""
-    if regex is not None:
-        return grammask.Regex(regex), regex
-    try:
-        if schema is not None:
-            inline = schema.lstrip().startswith("{") or schema in ("true", "false")
-            data = os.fsencode(schema) if inline else Path(schema).read_bytes()
-            source = data.decode(json.detect_encoding(data))
-            return _as_the_server_reads(source), source
-        assert grammar is not None
-        source = grammar if "::=" in grammar else Path(grammar).read_bytes().decode("utf-8-sig")
-        return grammask.Gbnf(source), source
-    except OSError as error:
-        raise typer.BadParameter(f"cannot read {error.filename}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise typer.BadParameter("the file is not UTF-8") from None
-    except RequestError as error:
-        raise typer.BadParameter(error.message) from None
+Kind = Literal["schema", "regex", "grammar"]
 
 
 class _SchemaField(Closed):
@@ -50,15 +29,27 @@ class _SchemaField(Closed):
 
 def _as_the_server_reads(source: str) -> grammask.JsonSchema:
     """A schema may be in OpenAI's envelope, which as a schema would allow anything."""
-    named = validate_fields({"json_schema": source}, _SchemaField).json_schema
+    try:
+        named = validate_fields({"json_schema": source}, _SchemaField).json_schema
+    except RequestError as error:
+        cause = error.message.removeprefix("json_schema").lstrip(":. ")
+        if cause.startswith("not valid JSON"):
+            raise typer.BadParameter(f"the schema is {cause}") from None
+        raise grammask.ConstraintError(cause) from None
     return grammask.JsonSchema(named.json_schema, strict=named.strict)
 
 
-def print_report(
-    constraint: grammask.Constraint, source: str, text: str | None, samples: int, seed: int
-) -> bool:
+_READERS: dict[Kind, Callable[[str], grammask.Constraint]] = {
+    "schema": _as_the_server_reads,
+    "regex": grammask.Regex,
+    "grammar": grammask.Gbnf,
+}
+
+
+def print_report(kind: Kind, source: str, text: str | None, samples: int, seed: int) -> bool:
     """Returns whether the constraint can be enforced, and allows the text if there is one."""
     try:
+        constraint = _READERS[kind](source)
         checker = Checker(constraint)
         _say("It can be enforced.")
         for warning in checker.compiled.warnings:

@@ -5,12 +5,10 @@ Both make ordinary requests, so a row gets the reply that the server would give 
 
 import json
 import logging
-import os
 import re
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import grammask
@@ -118,7 +116,7 @@ class SchemaTask:
         self._is_template = any(name for _, name in _PLACEHOLDER.findall(prompt))
         fields = {
             "messages": [{"role": "user", "content": prompt}],
-            "json_schema": _read_schema(schema),
+            "json_schema": schema,
             "temperature": 0,
             "confidence": True,
             "reasoning_effort": "none",  # thinking would take many times the answer's tokens
@@ -188,17 +186,6 @@ class SchemaTask:
 
 
 Task = BatchTask | SchemaTask
-
-
-def _read_schema(schema: str) -> str:
-    """The schema itself, or a file with one, as `gramserve check` takes it."""
-    try:
-        source = os.fsencode(schema) if schema.lstrip()[:1] == "{" else Path(schema).read_bytes()
-        return source.decode(json.detect_encoding(source))
-    except OSError as error:
-        raise RunError(f"--schema: cannot read {schema}: {error.strerror}") from None
-    except UnicodeError:
-        raise RunError("--schema: the schema is not UTF-8") from None
 
 
 def _field(fields: dict[str, Any], name: str) -> str:
