@@ -1,17 +1,14 @@
-"""Each example, untouched, on real weights."""
+"""Each example, untouched. The model is scripted: a real one might never fire the trigger."""
 
 import json
 import re
 
 import jsonschema
 
-from tests.server.conftest import live  # noqa: F401
 
-
-def test_every_example_finishes_with_a_valid_reply(visit, live):  # noqa: F811
-    playground = visit(live.url)
-
-    def run(tab):
+def test_every_example_finishes_with_a_valid_reply(playground, server):
+    def run(tab, script=""):
+        server.model.script = script
         reply = playground.run(tab)
         assert playground.text("#status").startswith("Finished"), reply
         assert not playground.texts(".note")
@@ -26,7 +23,7 @@ def test_every_example_finishes_with_a_valid_reply(visit, live):  # noqa: F811
     reply, _ = run("grammar")
     assert re.fullmatch(r"SELECT [a-z, ]+ FROM users WHERE \w+ [<=>] (\d+|'.+');", reply)
 
-    reply, pattern = run("triggers")
+    reply, pattern = run("triggers", "It is Paris (population: 2.1 million).")
     fired = re.search(playground.page.input_value("#trigger"), reply)
     assert re.fullmatch(pattern, reply[fired.end() :])
     assert playground.page.locator("#tokens .trigger").count() == 1
