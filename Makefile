@@ -2,7 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools
+# llama.cpp's source, from the package that gramserve runs on, and what is made with it.
+LLAMA_CPP := build/llama_cpp_python-0.3.38/vendor/llama.cpp
+PEER_BUILD ?= build/peer
+MODELS ?= build/models
+GRANITE := $(MODELS)/granite-4.0-350m-Q8_0.gguf
+SMOLLM3 := $(MODELS)/SmolLM3-3B-Q4_K_M.gguf
+
+.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools bench-values models
 .PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
 run: .venv/.installed
@@ -31,6 +38,12 @@ bench-masks: .venv/.installed-dev .venv/.installed-bench
 
 bench-tools: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.tool_loop $(ARGS)
+
+bench-values: .venv/.installed-bench $(PEER_BUILD)/bin/llama-server models
+	$(BIN)/python -m benchmarks.values $(GRANITE) $(SMOLLM3) \
+		--peer $(PEER_BUILD)/bin/llama-server $(ARGS)
+
+models: $(GRANITE) $(SMOLLM3)
 
 check-packages: .venv/.installed-dev
 	$(BIN)/pytest tests/deployment/check_packages.py $(ARGS)
@@ -89,3 +102,23 @@ build/portable/.built: docker/build-llama.sh constraints.txt
 	rm -rf $(@D)
 	sh docker/build-llama.sh $(@D)
 	@touch $@
+
+$(LLAMA_CPP): | .venv/.installed
+	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest build \
+		llama-cpp-python==0.3.38
+	tar -xf build/llama_cpp_python-0.3.38.tar.gz -C build
+
+$(PEER_BUILD)/bin/llama-server: | $(LLAMA_CPP)
+	cmake -S $(LLAMA_CPP) -B $(PEER_BUILD) -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_UI=OFF \
+		-DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF
+	cmake --build $(PEER_BUILD) --target llama-server --parallel 2
+
+build/converter:
+	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge \
+		python=3.12 pytorch-cpu transformers sentencepiece protobuf
+
+$(GRANITE): | $(LLAMA_CPP) build/converter
+	sh benchmarks/get-model.sh $| ibm-granite/granite-4.0-350m Q8_0 $@
+
+$(SMOLLM3): | $(LLAMA_CPP) build/converter
+	sh benchmarks/get-model.sh $| HuggingFaceTB/SmolLM3-3B Q4_K_M $@

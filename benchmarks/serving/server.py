@@ -20,14 +20,14 @@ F16_BYTES = 2
 
 
 @contextmanager
-def serving(model: Path, threads: int) -> Iterator[str]:
-    """Yields the URL of a server with default settings."""
+def serving(model: Path, threads: int, peer: Path | None = None) -> Iterator[str]:
+    """Yields the URL of a server with default settings: gramserve, or the llama-server `peer`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    command = Path(sys.executable).with_name("gramserve")
-    flags = [f"--model={model}", f"--threads={threads}", f"--port={port}"]
-    with subprocess.Popen([command, "serve", *flags]) as process:
+    command = [peer] if peer else [Path(sys.executable).with_name("gramserve"), "serve"]
+    flags = ["--model", model, "--threads", str(threads), "--port", str(port)]
+    with subprocess.Popen([*command, *flags]) as process:
         try:
             _wait_until_ready(url, process)
             yield url
@@ -41,7 +41,7 @@ def _wait_until_ready(url: str, process: subprocess.Popen[bytes]) -> None:
             if httpx2.get(f"{url}/health", trust_env=False).is_success:
                 return
         time.sleep(0.2)
-    raise SystemExit("gramserve did not start.")
+    raise SystemExit("The server did not start.")
 
 
 def decode_seconds(client: Client) -> float:

@@ -1,0 +1,1 @@
+"""Whether the values in constrained replies are right, and whether `confidence` tells."""
