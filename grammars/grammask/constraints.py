@@ -63,7 +63,7 @@ class JsonSchema:
 
     schema: abc.Mapping[str, Any] | bool
     whitespace: Literal["flexible", "single_line", "compact"] = "flexible"
-    key_order: Literal["declared", "any"] = "declared"
+    key_order: Literal["declared", "required", "any"] = "declared"
     extra_keys: Literal["allow", "omit"] = "allow"
     _: KW_ONLY
     strict: bool = True
@@ -79,7 +79,7 @@ class StructuralTag:
 
     spec: abc.Mapping[str, Any]
     whitespace: Literal["flexible", "single_line", "compact"] = "flexible"
-    key_order: Literal["declared", "any"] = "declared"
+    key_order: Literal["declared", "required", "any"] = "declared"
     extra_keys: Literal["allow", "omit"] = "allow"
 
 

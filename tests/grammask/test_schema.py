@@ -1,6 +1,7 @@
 import gc
 import json
 import random
+from itertools import permutations
 
 import pytest
 
@@ -35,6 +36,17 @@ def taken(constraint, texts):
 )
 def test_options(options, allowed, others):
     assert taken(JsonSchema(PAIR, **options), allowed + others) == allowed
+
+
+@pytest.mark.parametrize("required", ["", "b", "ac", "bd", "abcd"])
+def test_with_required_order_an_optional_key_may_come_anywhere(required):
+    schema = {"properties": dict.fromkeys("abcd", INTEGER), "required": list(required)}
+    grammar = compiled(JsonSchema(schema, key_order="required"))
+    for keys in (keys for count in range(5) for keys in permutations("abcd", count)):
+        matcher = grammar.matcher()
+        text = json.dumps(dict.fromkeys(keys, 1)).encode()
+        in_order = "".join(key for key in keys if key in required) == required
+        assert (matcher.advance_bytes(text) and matcher.can_end()) == in_order, keys
 
 
 @pytest.mark.parametrize(

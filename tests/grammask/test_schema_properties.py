@@ -97,14 +97,14 @@ def check_random_schema(seed):
     ]
     assert set(taken) <= set(valid), schema
     assert grammar.notes or taken == valid, schema
-    for narrower in [grammar, *_with_server_defaults(schema)]:
+    for narrower in [grammar, *_with_server_defaults(schema, rng.choice(["declared", "required"]))]:
         text = exact_walk(narrower, rng, steps=14)
         assert not violation(schema, text), (schema, text)
 
 
-def _with_server_defaults(schema):
+def _with_server_defaults(schema, key_order):
     try:
-        return [compiled(JsonSchema(schema, "single_line", "declared", "omit"))]
+        return [compiled(JsonSchema(schema, "single_line", key_order, "omit"))]
     except grammask.ConstraintError:
         return []
 

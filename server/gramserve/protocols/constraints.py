@@ -21,7 +21,7 @@ from gramserve.protocols.formats import (
 # Narrower than grammask's defaults, because a fixed layout forces more tokens.
 _REPLY_DEFAULTS: dict[str, Any] = {
     "whitespace": "single_line",
-    "key_order": "declared",
+    "key_order": "required",
     "extra_keys": "omit",
 }
 
@@ -50,7 +50,7 @@ class Trigger(Closed):
 
 class JsonOptions(Closed):
     whitespace: Literal["flexible", "single_line", "compact"] | None = None
-    key_order: Literal["declared", "any"] | None = None
+    key_order: Literal["declared", "required", "any"] | None = None
     extra_keys: Literal["allow", "omit"] | None = None
 
 

@@ -50,8 +50,11 @@ class ObjectWriter(Owned):
         closed = values.options.extra_keys == "omit" and _lists_all_keys(shape)
         undeclared = shape.required if closed else shape.named.keys()
         self._names = [*dict.fromkeys([*declared, *(n for n in shape.named if n in undeclared)])]
-        self._in_order = (1 << len(declared)) - 1 if values.options.key_order == "declared" else 0
         self._required = self._keys(name in shape.required for name in self._names)
+        order = values.options.key_order
+        ordered = 0 if order == "any" else (1 << len(declared)) - 1
+        self._anywhere = ordered & ~self._required if order == "required" else 0
+        self._in_order = ordered & ~self._anywhere
 
         spend(20 + 4 * len(self._names))
         self._words = [notation.key.spell(name) for name in self._names]
@@ -133,7 +136,9 @@ class ObjectWriter(Owned):
 
     def _after_named(self, at: _Point, index: int) -> _Point:
         key = 1 << index
-        passed = 2 * key - 1 if key & self._in_order else key | self._in_order
+        passed = key
+        if not key & self._anywhere:
+            passed |= self._in_order & (key - 1) if key & self._in_order else self._in_order
         wanted = at.wanted and at.wanted & ~self._keys(bool(k & key) for k in self._witnessed_by)
         return _Point(
             at.available & ~passed,
@@ -158,7 +163,7 @@ class ObjectWriter(Owned):
     def named_keys(self, at: _Point) -> int:
         """Those that may come next. In declared order, none may skip a required one."""
         due = at.available & self._required & self._in_order
-        keys = at.available & (2 * (due & -due) - 1) if due else at.available
+        keys = at.available & (2 * (due & -due) - 1 | self._anywhere) if due else at.available
         if not self._counts:
             return keys
         spend(4 * keys.bit_count())
@@ -212,7 +217,9 @@ class ObjectWriter(Owned):
         members += [(lexeme, each.value) for lexeme, each in unnamed]
         yield (min(witnesses or members, key=_simplicity)[0],)
         # In declared order there are few points to try. In any order, every subset is one.
-        if keys & self._in_order or (keys and len(self._names) <= _FEW_KEYS):
+        if (keys & self._in_order and not self._anywhere) or (
+            keys and len(self._names) <= _FEW_KEYS
+        ):
             yield (self.named_lexeme(at, keys),)
 
 

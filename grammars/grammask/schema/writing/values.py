@@ -19,7 +19,7 @@ from grammask.schema.writing.scalars import Lexemes
 
 _OPTIONS = {
     "whitespace": ("flexible", "single_line", "compact"),
-    "key_order": ("declared", "any"),
+    "key_order": ("declared", "required", "any"),
     "extra_keys": ("allow", "omit"),
 }
 
