@@ -18,12 +18,12 @@ _MOST_BYTES = 512  # at a time; the next call goes on from there
 
 
 def forced_tokens(grammar: Grammar, threads: Threads, previous: int | None) -> list[int]:
-    text, after = _forced_text(threads)
+    text, after = forced_text(threads)
     if not text:
         token = _forced_id(grammar, threads)
         return [] if token is None else [token]
 
-    tokens = _tokenized(grammar, text, previous)
+    tokens = tokenized(grammar, text, previous)
     pieces = grammar.vocabulary.pieces
     safe = _first_straddle(grammar, text, after)
     ends = accumulate(len(pieces[token]) for token in tokens)
@@ -40,7 +40,7 @@ def next_bytes(threads: Threads, enough: int) -> set[int] | None:
     return found
 
 
-def _forced_text(threads: Threads) -> tuple[bytes, Threads]:
+def forced_text(threads: Threads) -> tuple[bytes, Threads]:
     text = bytearray()
     while len(text) < _MOST_BYTES:
         allowed = next_bytes(threads, 2)
@@ -63,7 +63,7 @@ def _forced_id(grammar: Grammar, threads: Threads) -> int | None:
     return tokens.pop() if len(tokens) == 1 else None
 
 
-def _tokenized(grammar: Grammar, text: bytes, previous: int | None) -> Sequence[int]:
+def tokenized(grammar: Grammar, text: bytes, previous: int | None) -> Sequence[int]:
     """The tokenizer's tokens for the whole characters of `text`, after `previous` if it agrees."""
     encode, pieces = grammar.vocabulary.encode, grammar.vocabulary.pieces
     whole = text.decode(errors="ignore").encode()

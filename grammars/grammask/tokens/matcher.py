@@ -9,7 +9,7 @@ from grammask.automata import parser
 from grammask.automata.free_text import Free
 from grammask.automata.parser import Threads
 from grammask.limits import Meter, spend
-from grammask.tokens import closing, forced
+from grammask.tokens import closing, forced, mending
 from grammask.tokens.grammar import Grammar
 
 
@@ -95,6 +95,14 @@ class Matcher:
         """Tokens that must come next, as the model's tokenizer cuts them. Never end-of-text."""
         with self._meter:
             return forced.forced_tokens(self._grammar, self._threads, self._previous)
+
+    def mend(self, token_id: int, logits: NDArray[np.float32]) -> int:
+        """The token to take for one that was sampled under the mask: nearly always the same.
+
+        `logits` are the model's, before the mask. No token whose logit is -inf is put in.
+        """
+        with self._meter:
+            return mending.mended(self._grammar, self._threads, self._previous, token_id, logits)
 
     def closing_tokens(self) -> list[int]:
         """A shortest valid ending, in as few tokens as it can be cut into. No end-of-text."""

@@ -50,6 +50,7 @@ class Reply:
         self._end_ids = request.vocabulary.eos_ids
         self._mask = np.empty((len(self._pieces) + 31) // 32, np.int32)
         self._closing = False
+        self._passed_over: int | None = None  # sampled, then mended: it is scored as refused
         reports = request.trace or request.logprobs is not None
         self._reporter = Reporter(request, backend.tokenizer) if reports else None
         self.scorer = Scorer(self._pieces)
@@ -85,16 +86,29 @@ class Reply:
 
         Returns the work of appending it, which needs the grammar and no longer the context.
         """
-        logits = (
-            self._context.logits(row).copy() if self._reporter or self._request.scores else None
-        )
+        logits = self._context.logits(row).copy() if self._reporter or self.matcher else None
         if self.forced:
             return partial(self._take, self.forced.popleft(), "forced", logits)
         token = self._sampler.sample(row, self._mask if self.matcher else None)
-        return partial(self._take, token, "drafted" if token == guess else "sampled", logits)
+        return partial(self._take_sampled, token, guess, logits)
 
     def close(self) -> None:
         self._sampler.close()
+
+    def _take_sampled(self, sampled: int, guess: int | None, logits: Logits | None) -> None:
+        token = sampled
+        if self.matcher and logits is not None:
+            token = self.matcher.mend(sampled, self._without_unwanted(logits))
+        if not self._pieces[token].startswith(self._pieces[sampled]):
+            self._passed_over = sampled
+        self._take(token, "drafted" if token == guess else "sampled", logits)
+
+    def _without_unwanted(self, logits: Logits) -> Logits:
+        unwanted = [token for token, bias in self._request.sampling.logit_bias.items() if bias < 0]
+        if unwanted:
+            logits = logits.copy()
+            logits[unwanted] = -np.inf
+        return logits
 
     def _take(self, token: int, kind: TokenKind, logits: Logits | None) -> None:
         if token in self._end_ids:
@@ -172,11 +186,14 @@ class Reply:
 
     def _score(self, token: int | None, logits: Logits | None) -> None:
         """Before the token is appended. None is the end of the text."""
+        refused, self._passed_over = self._passed_over, None
         if not (self._request.scores and self.matcher) or self.matcher.is_free():
             return
         if logits is not None or self.scorer.is_worth_logits(token):
             mask = np.empty_like(self._mask)
             self.matcher.fill_bitmask(mask)
+            if refused is not None:
+                mask[refused >> 5] &= ~(np.int32(1) << (refused & 31))
             if logits is None:
                 self.scorer.owe(len(self.tokens), token, mask)
             else:

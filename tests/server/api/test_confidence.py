@@ -19,13 +19,14 @@ COLOUR = {"enum": ["red", "redder", "blue"]}
 
 
 def believing(texts):
-    """A script that writes each text with its probability, by bytes."""
+    """A script that writes each text with its probability, by bytes but for ` null`."""
 
     def script(prompt, reply):
         weights = {}
         for text, weight in texts.items():
             if text.startswith(reply):
-                piece = text[len(reply) :][:1] or END
+                rest = text[len(reply) :]
+                piece = " null" if rest.startswith(" null") else rest[:1] or END
                 weights[piece] = weights.get(piece, 0) + weight
         return weights or {END: 1, "}": 0.9, '"': 0.8, ",": 0.7}
 
@@ -86,7 +87,7 @@ def test_spellings_add_up_and_layout_is_no_doubt(server):
         ({"type": "string", "pattern": "^INV-[0-9]$"}, '"PO-1"', "P"),
         (COLOUR, '"purple"', "p"),
         ({"const": "xyz"}, '"xqz"', "xq"),
-        ({"type": "boolean"}, "null", "n"),
+        ({"type": "boolean"}, "null", "null"),
     ],
 )
 @pytest.mark.parametrize("after", [{}, {"z": {"const": 1}}])
@@ -94,6 +95,17 @@ def test_a_value_that_the_schema_refuses_is_overruled(server, schema, meant, wan
     script = believing({'{"v": ' + meant + (', "z": 1}' if after else "}"): 1})
     _, entries = confidence(server, script, json_schema=record(v=schema, **after), max_tokens=40)
     assert (entries[0]["overruled"], entries[0]["wanted"]) == (True, wanted)
+
+
+def test_a_token_that_was_mended_away_counts_as_refused(server):
+    next_token = {"": {'"': 1}, '"': {"j": 1}, '"j': {'"': 0.5, "o": 0.4, "@": 0.1}}
+    text, [entry] = confidence(
+        server,
+        lambda prompt, reply: next_token.get(reply, {'"': 0.6, "a": 0.3, ".": 0.1}),
+        json_schema={"type": "string", "pattern": "^[a-z]+@$"},
+    )
+    assert (text, entry["overruled"]) == ('"j@"', True)
+    assert entry["probability"] == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize(

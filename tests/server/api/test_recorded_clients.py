@@ -28,7 +28,7 @@ def chat_output(response, stream):
         parts = [choices[0].message]
     assert choices[-1].finish_reason in ("stop", "tool_calls")
     calls = [call for part in parts for call in part.tool_calls or []]
-    arguments = "".join(call.function.arguments for call in calls)
+    arguments = "".join(call.function.arguments for call in calls if not getattr(call, "index", 0))
     return "".join(part.content or "" for part in parts), arguments
 
 

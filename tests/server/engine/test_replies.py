@@ -43,6 +43,15 @@ def test_a_reply_stops_at_the_limit_or_the_context(start, max_tokens, length):
     assert start("x" * 99, size=32).run(max_tokens=max_tokens).outcome == ("x" * length, "length")
 
 
+def test_a_value_that_the_model_wants_to_end_does_not_run_away(start):
+    rig = start(lambda prompt, reply: {'"': 0.6, "x": 0.3, "@": 0.06, ".": 0.04})
+    email = JsonSchema({"type": "string", "format": "email"}, "compact")
+    assert rig.run(email, max_tokens=40).outcome == ('"x@x.x"', "stop")
+
+    no_at_sign = Sampling(temperature=0, logit_bias={rig.ids[b"@"]: -100})
+    assert rig.run(email, max_tokens=9, sampling=no_at_sign).outcome == ('"xxxxxxxx', "length")
+
+
 def test_seeds(start):
     rig = start(coin)
 
