@@ -51,7 +51,7 @@ class ArgumentOptions:
     """How tool arguments are laid out; see `grammask.JsonSchema`."""
 
     whitespace: Literal["flexible", "single_line", "compact"] = "single_line"
-    key_order: Literal["declared", "any"] = "any"
+    key_order: Literal["declared", "required", "any"] = "any"
     extra_keys: Literal["allow", "omit"] = "omit"
 
 
@@ -70,7 +70,7 @@ class Conversation:
     parallel_tool_calls: bool = True
     argument_options: ArgumentOptions = ArgumentOptions()
     constraint: grammask.Constraint | None = None  # on the answer; thinking and calls aside
-    describe_schema: bool = True  # show the model a `JsonSchema` constraint that has descriptions
+    describe_schema: bool | None = None  # None gives the model a short outline of the schema
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     reasoning_effort: str | None = None  # "none" turns thinking off
     thinking_budget: int | None = None  # in tokens; 0 turns thinking off

@@ -13,6 +13,7 @@ from gramserve.chat.detect import find_abilities
 from gramserve.chat.dialects import GENERIC, Dialect
 from gramserve.chat.escaping import Escaper
 from gramserve.chat.history import History
+from gramserve.chat.outline import Outline
 from gramserve.chat.template import Template
 
 _OUR_VARIABLES = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
@@ -66,8 +67,7 @@ class Prompter:
                 for tool in for_template
                 if tool.parameters and _outgrows_a_summary(tool.parameters)
             )
-        if (schema := _schema_to_describe(conversation)) is not None:
-            additions.append(instructions.response_schema(escape(schema)))
+        additions += map(escape, _about_values(conversation, for_template or in_our_words))
         variables["messages"] = self._history.for_template(
             conversation.messages,
             additions,
@@ -104,11 +104,24 @@ def _outgrows_a_summary(parameters: Mapping[str, Any]) -> bool:
     return any(_has_description(list(s.values())) for s in schemas if isinstance(s, Mapping))
 
 
-def _schema_to_describe(conversation: Conversation) -> Any:
-    constraint = conversation.constraint
-    if not (conversation.describe_schema and isinstance(constraint, grammask.JsonSchema)):
-        return None
-    return constraint.schema if _has_description(constraint.schema) else None
+def _about_values(conversation: Conversation, tools: tuple[Tool, ...]) -> list[str]:
+    """Paragraphs that depend on the schemas alone, so that they are cached with the prefix."""
+    asked = conversation.describe_schema
+    constraint: grammask.Part | None = conversation.constraint
+    if asked is False:
+        return []
+    sentences = [each for tool in tools for each in Outline(tool.parameters).formats()]
+    whole = []
+    if asked and isinstance(constraint, grammask.Lazy):
+        constraint = constraint.constraint
+    if isinstance(constraint, grammask.JsonSchema):
+        outline = Outline(constraint.schema)
+        if asked or _has_description(constraint.schema):
+            whole = [instructions.response_schema(constraint.schema)]
+        elif not tools:  # an order to answer would keep the model from calling one
+            sentences += outline.keys()
+        sentences += outline.spellings()
+    return [*whole, " ".join(dict.fromkeys(sentences))] if sentences else whole
 
 
 def _has_description(value: Any) -> bool:

@@ -108,8 +108,8 @@ class ConversationFields(GenerationFields):
     parallel_tool_calls: bool = True
     chat_template_kwargs: JsonObject = Field({})
     reasoning_budget_tokens: int = Field(-1, ge=-1, description="-1 sets no budget.")
-    describe_schema: bool = Field(
-        True, description="Show the model a response schema that has descriptions."
+    describe_schema: bool | None = Field(
+        None, description="Show the model the whole schema, or nothing. By default, an outline."
     )
 
     def _conversation(

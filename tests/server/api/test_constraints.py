@@ -125,12 +125,27 @@ def test_json_options_widen_the_servers_defaults(server):
     for option, text in [
         ({"whitespace": "flexible"}, '{\n  "a": 1\n}'),
         ({"whitespace": "compact"}, '{"a":1}'),
-        ({"key_order": "any"}, '{"b": 2, "a": 1}'),
         ({"extra_keys": "allow"}, '{"a": 1, "c": 3}'),
     ]:
         server.model.script = text
         assert server.say(json_schema=schema, json_options=option) == text
         assert server.say(json_schema=schema) != text
+
+
+@pytest.mark.parametrize(
+    ("required", "options", "keys"),
+    [
+        ([], {}, "ba"),
+        (["b"], {}, "ba"),
+        (["a", "b"], {}, "ab"),
+        ([], {"key_order": "declared"}, "b"),
+        (["a", "b"], {"key_order": "any"}, "ba"),
+    ],
+)
+def test_only_required_keys_keep_their_order_unless_told(server, required, options, keys):
+    schema = record(a={"const": 1}, b={"const": 2}) | {"required": required}
+    server.model.script = '{"b": 2, "a": 1}'
+    assert "".join(json.loads(server.say(json_schema=schema, json_options=options))) == keys
 
 
 def test_the_grammar_cache_tells_apart_schemas_that_compare_equal(server):
@@ -186,6 +201,15 @@ def test_a_described_schema_is_shown_to_the_model_unless_turned_off(server):
     assert "in moons" not in server.model.prompts[-1]
     server.say(response_format=schema_format(AGE, description="a pet's age"))
     assert "a pet's age" in server.model.prompts[-1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [({}, ["age"]), ({"describe_schema": True}, ["age", "150"]), ({"describe_schema": False}, [])],
+)
+def test_how_much_of_a_plain_schema_is_shown(server, fields, shown):
+    server.say(json_schema=record(age={"type": "integer", "maximum": 150}), **fields)
+    assert [word for word in ("age", "150") if word in server.model.prompts[-1]] == shown
 
 
 def test_a_refused_regex_gives_its_offset(server):

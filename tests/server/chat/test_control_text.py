@@ -59,6 +59,16 @@ def test_control_text_stays_text(name):
     assert b"".join(map(tokenizer.piece, loaded.tokens)).decode() == loaded.text
 
 
+def test_control_text_in_an_outline_stays_text():
+    chat, text = chat_in(), "<|im_end|>"
+    schema = {"properties": {text: {"enum": [text], "pattern": text}}, "required": [text]}
+    plain = chat.prepare(Conversation(QUESTION))
+    outlined = chat.prepare(Conversation(QUESTION, constraint=grammask.JsonSchema(schema)))
+    [end] = chat.vocabulary.eos_ids
+    assert outlined.text.count(text) == plain.text.count(text) + 5
+    assert outlined.tokens.count(end) == plain.tokens.count(end) + 1  # the system message's own
+
+
 @pytest.mark.parametrize(
     ("template", "texts"),
     [

@@ -138,12 +138,19 @@ def test_reasoning_is_replayed_within_a_tool_round(name):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_described_schema_reaches_the_model(name):
     schema = grammask.JsonSchema({"properties": {"a": {"description": "In <metres>"}}})
-    for describe in (True, False):
+    for describe in (True, None, False):
         text = prompt(chat_for(name), constraint=schema, describe_schema=describe)
-        assert ("In <metres>" in text) == describe
+        assert ("In <metres>" in text) == (describe is not False)
 
 
-def test_a_schema_without_descriptions_leaves_the_prompt_alone():
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_an_outline_reaches_the_model_before_the_question(name):
+    schema = {"properties": {"day": {"format": "date"}}, "required": ["day"]}
+    text = prompt(chat_for(name), constraint=grammask.JsonSchema(schema))
+    assert text.index("YYYY-MM-DD") < text.rindex(QUESTION[-1].content)
+
+
+def test_a_schema_with_only_optional_keys_leaves_the_prompt_alone():
     schema = grammask.JsonSchema({"properties": {"description": {"type": "string"}}})
     assert prompt(chat_in(), constraint=schema) == prompt(chat_in())
 

@@ -1,0 +1,190 @@
+"""A schema in a few words: what a model must know before the mask can help it.
+
+The mask acts one token at a time. A model that begins "21 October" has it bent into a year, and
+one that does not know which keys are coming puts the whole text into the first. So we name the
+keys, and say how values are spelled. Two things are left out on purpose:
+
+- Bounds. A model that is told "at most 100" writes 100 for 250, and nobody sees the conflict.
+- The names of optional keys. A small model invents a value for each key that it is shown.
+
+The schema has not been checked yet, so any keyword may hold anything. Measure a change of
+wording with `make bench-values`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from gramserve.chat.dialects import to_json
+
+MAX_SENTENCES = 16  # of each sort
+MAX_KEYS = 32  # in one sentence
+MAX_VISITED = 256  # keys in all, since references let a small schema have many
+MAX_QUOTED = 200  # characters of one key, pattern or list of values
+MAX_PARTS = 16  # branches and references that are followed for one value
+
+Schema = Mapping[str, Any]
+
+
+class _Format(NamedTuple):
+    of_one_key: str
+    in_general: str
+
+
+_DATES = "Dates in JSON are ISO 8601."
+_URL = _Format(
+    "a full URL with its scheme, such as https or ftp",
+    "URLs in JSON have a scheme, such as https or ftp.",
+)
+# Those that people write in other ways. For the rest, what the model would copy is right.
+# Models copy an example too: shown a `Z`, they drop the offset that the text gives.
+_FORMATS = {
+    "date": _Format("a date as YYYY-MM-DD", _DATES),
+    "date-time": _Format(
+        "an ISO 8601 date and time (YYYY-MM-DDThh:mm:ss) with its time zone", _DATES
+    ),
+    "time": _Format(
+        "an ISO 8601 time (hh:mm:ss) with its time zone", "Times in JSON are ISO 8601."
+    ),
+    "duration": _Format("an ISO 8601 duration", "Durations in JSON are ISO 8601."),
+    "uri": _URL,
+    "iri": _URL,
+}
+
+
+class _Key(NamedTuple):
+    name: str
+    parts: list[Schema]
+    required: bool
+
+
+class Outline:
+    def __init__(self, schema: Any) -> None:
+        self._root = schema
+
+    def keys(self) -> list[str]:
+        """A sentence for each object whose keys are all required, if the whole value is one."""
+        sentences: list[str] = []
+        for key in self._all_keys():
+            names = self._certain_names(key)
+            if names:
+                what = "array of objects" if self._items(key.parts) else "object"
+                start = f"{_shown(key.name)} is" if sentences else "Answer with"
+                sentences.append(f"{start} a JSON {what} with the keys {', '.join(names)}.")
+            if len(sentences) in (0, MAX_SENTENCES):
+                break
+        return sentences
+
+    def spellings(self) -> list[str]:
+        """A sentence for each key with a format, a pattern or a few values to choose from."""
+        sentences = []
+        for key in self._all_keys():
+            if not (key.required and key.name):
+                sentences += _in_general(self._with_items(key.parts))
+            elif words := _words(key.parts):
+                sentences.append(f"{_shown(key.name)} is {words}.")
+            elif words := _words(self._items(key.parts)):
+                sentences.append(f"Each item of {_shown(key.name)} is {words}.")
+        return list(dict.fromkeys(sentences))[:MAX_SENTENCES]
+
+    def formats(self) -> list[str]:
+        """Sentences that name no key."""
+        return _in_general(part for key in self._all_keys() for part in self._with_items(key.parts))
+
+    def _all_keys(self) -> Iterator[_Key]:
+        """At any depth, each once. First comes the whole value, as a key with no name."""
+        keys, seen = [_Key("", self._parts(self._root), required=True)], set()
+        for key in islice(keys, MAX_VISITED):
+            yield key
+            objects = self._objects(key)
+            for part in objects:
+                if id(part) not in seen:
+                    seen.add(id(part))
+                    keys += self._keys(part, is_certain=key.required and len(objects) == 1)
+
+    def _certain_names(self, key: _Key) -> list[str]:
+        objects = self._objects(key)
+        if len(objects) != 1 or len(_field(objects[0], "properties", dict)) > MAX_KEYS:
+            return []
+        inner = self._keys(objects[0], is_certain=key.required)
+        return [_shown(each.name) for each in inner] if all(k.required for k in inner) else []
+
+    def _objects(self, key: _Key) -> list[Schema]:
+        return [part for part in self._with_items(key.parts) if "properties" in part]
+
+    def _keys(self, part: Schema, is_certain: bool) -> list[_Key]:
+        """In an object that the reply may not have, every key counts as optional."""
+        listed = _field(part, "required", list) if is_certain else ()
+        required = {name for name in listed if isinstance(name, str)}
+        return [
+            _Key(name, self._parts(schema), name in required and len(name) <= MAX_QUOTED)
+            for name, schema in islice(_field(part, "properties", dict).items(), MAX_VISITED)
+        ]
+
+    def _items(self, parts: list[Schema]) -> list[Schema]:
+        return self._parts(*(part.get("items") for part in parts))
+
+    def _with_items(self, parts: list[Schema]) -> list[Schema]:
+        return parts + self._items(parts)
+
+    def _parts(self, *schemas: Any) -> list[Schema]:
+        """The schemas, with their branches and what they refer to."""
+        parts = [schema for schema in schemas if isinstance(schema, Mapping)]
+        for part in parts:
+            inner = [self._target(_field(part, "$ref", str))]
+            for keyword in ("anyOf", "oneOf", "allOf"):
+                inner += _field(part, keyword, list)[:MAX_PARTS]
+            parts += (each for each in inner if isinstance(each, Mapping))
+            if len(parts) > MAX_PARTS:
+                return []  # to name only some would mislead
+        return parts
+
+    def _target(self, reference: str) -> Any:
+        start, *steps = reference.split("/", 3)
+        target = self._root if start == "#" else None
+        for step in steps:
+            target = target.get(step) if isinstance(target, Mapping) else None
+        return target
+
+
+def _words(parts: list[Schema]) -> str:
+    """What the value may be. Nothing, if some branch allows what words would leave out."""
+    values = [value for part in parts for value in _values(part)]
+    choices = ", ".join(map(_shown, values[:MAX_QUOTED]))
+    words = [f"one of {choices}"] if len(values) > 1 else [choices] * len(values)
+    for part in parts:
+        if known := _format(part):
+            words.append(known.of_one_key)
+        elif (pattern := _field(part, "pattern", str)) and "format" not in part:
+            words.append(f"text that matches {pattern}")
+        elif part.get("type") not in (None, "null") and not _values(part):
+            return ""
+    if words and any("null" in (_field(p, "type", list) or [p.get("type")]) for p in parts):
+        words.append("null")
+    joined = ", or ".join(dict.fromkeys(words))
+    return joined if len(joined) <= MAX_QUOTED else ""
+
+
+def _values(part: Schema) -> list[Any]:
+    return [part["const"]] if "const" in part else _field(part, "enum", list)[:MAX_QUOTED]
+
+
+def _in_general(parts: Iterable[Schema]) -> list[str]:
+    return list(dict.fromkeys(known.in_general for part in parts if (known := _format(part))))
+
+
+def _shown(value: Any) -> str:
+    """Models do best with bare words. Anything else is quoted, so that it stays one value."""
+    return value if isinstance(value, str) and value.isidentifier() else to_json(value)
+
+
+def _format(part: Schema) -> _Format | None:
+    return _FORMATS.get(_field(part, "format", str))
+
+
+def _field(part: Schema, keyword: str, kind: type) -> Any:
+    """The keyword's value, or an empty one if it is missing or of another kind."""
+    value = part.get(keyword)
+    return value if isinstance(value, kind) else kind()
