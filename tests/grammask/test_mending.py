@@ -49,6 +49,9 @@ def test_a_lone_quote_joins_what_must_follow_but_decides_nothing():
     assert taken(pair(STRING), '{"a": "x', ['"']) == '",'
     optional = JsonSchema({"properties": {"a": STRING, "b": STRING}}, "single_line")
     assert taken(optional, '{"a": "x', ['"', '",']) == '"'
+    item = {"type": "object", "properties": {"a": STRING}, "required": ["a"]}
+    objects = JsonSchema({"items": item}, "single_line", extra_keys="omit")
+    assert taken(objects, '[{"a": "x', ['"', '"},']) == '"},'
 
 
 @pytest.mark.parametrize(
@@ -60,6 +63,7 @@ def test_a_lone_quote_joins_what_must_follow_but_decides_nothing():
         ("llama-bpe", DATE, ' "2025-', ["1", "01"], "01"),
         ("llama-bpe", {"type": "integer"}, " ", ["21", "202"], "21"),
         ("llama-bpe", {"type": "integer", "minimum": 10}, " ", ["5", "50"], "5"),
+        ("llama-bpe", STRING | {"pattern": "^[0-9]{6}$"}, ' "', ["20", *"abcdef", "123"], "20"),
         ("qwen2", DATE, ' "', ["1", "2"], "1"),
     ],
 )
@@ -82,6 +86,8 @@ def test_a_number_that_is_too_short_for_its_place(name, value, text, wishes, pie
         (URI, "", ["www", "ftp"], "https"),
         (URI, "https://", ["www", "https"], "www"),
         (STRING, "", ["www", "https"], "www"),
+        ({"anyOf": [URI, STRING | {"format": "hostname"}]}, "", ["www", "https"], "www"),
+        (STRING, 'print(\\"hi', ['")', '\\")', '",'], '\\")'),
     ],
 )
 def test_a_string_heads_for_its_end_once_the_model_wants_it(value, text, wishes, piece):

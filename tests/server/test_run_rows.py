@@ -99,6 +99,7 @@ def test_other_shapes_of_table(read, text, expected):
         ("a,b;c\n1,2;3\n", "--delimiter", {"delimiter": ";"}, "a,b"),
         ("a,b\tc\n1,2\t3\n", "--delimiter", {"delimiter": r"\t"}, "a,b"),
         ("note\nOne, two\nThree, four\n", "--header-line", {"header_line": 1}, "note"),
+        ("amount\n1,50\n2,75\n3,10\n", "--header-line", {"header_line": 1}, "amount"),
         ("id,note\n1,a\n2,b,c,d\n3,e,f,g\n", "--header-line", {"header_line": 1}, "id"),
         ("Who,,What\na,b,c\n1,2,3\n4,5,6\n", "--header-line", {"header_line": 2}, "a"),
     ],

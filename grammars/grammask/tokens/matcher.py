@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,8 @@ from grammask.automata.parser import Threads
 from grammask.limits import Meter, spend
 from grammask.tokens import closing, forced, mending
 from grammask.tokens.grammar import Grammar
+
+_MENDING_SHARE = 16
 
 
 class Matcher:
@@ -96,13 +100,24 @@ class Matcher:
         with self._meter:
             return forced.forced_tokens(self._grammar, self._threads, self._previous)
 
-    def mend(self, token_id: int, logits: NDArray[np.float32]) -> int:
+    def mend(
+        self, token_id: int, logits: NDArray[np.float32], pick: mending.Pick | None = None
+    ) -> int:
         """The token to take for one that was sampled under the mask: nearly always the same.
 
-        `logits` are the model's, before the mask. No token whose logit is -inf is put in.
+        `logits` are the model's, before the mask. No token whose logit is -inf is put in. `pick`
+        chooses among better tokens, by default the likeliest. It has a small share of a mask's
+        budget; after `TooComplex`, take the sampled token.
         """
-        with self._meter:
-            return mending.mended(self._grammar, self._threads, self._previous, token_id, logits)
+        pick = pick or partial(max, key=logits.item)
+        whole = self._meter
+        meter = Meter(whole.limits, whole.work // _MENDING_SHARE, "mending", whole.arena)
+        with meter:
+            token_id = mending.mended(
+                self._grammar, self._threads, self._previous, token_id, logits, pick
+            )
+        whole.kept_bytes += meter.kept_bytes
+        return token_id
 
     def closing_tokens(self) -> list[int]:
         """A shortest valid ending, in as few tokens as it can be cut into. No end-of-text."""

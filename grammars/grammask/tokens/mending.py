@@ -11,7 +11,7 @@ A mask drops the model's wish together with its spelling, and what is left can m
 Only allowed tokens are ever put in, so this changes nothing about which texts are valid.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,19 +27,22 @@ from grammask.tokens import forced
 from grammask.tokens.grammar import Grammar
 
 Logits = NDArray[np.float32]
+Pick = Callable[[list[int]], int]
 
 _MOST_WAYS = 10  # the digits; JSON's other values have fewer ways to start
 _LIKELIEST = 32  # tokens among which to look for a better one
+_CLOSE_LOGITS = 5  # other digits that are less likely by more would be a guess
 
 
 def mended(
-    grammar: Grammar, threads: Threads, previous: int | None, token: int, logits: Logits
+    grammar: Grammar, threads: Threads, previous: int | None, token: int, logits: Logits, pick: Pick
 ) -> int:
     choice = _Choice(grammar, threads, previous, logits)
     for remedy in (choice.ways_out, choice.url_starts, choice.whole_numbers, choice.whole_marks):
         if token in grammar.vocabulary.eos_ids or token in grammar.reserved:
             break
-        token = choice.best_of(remedy(token), otherwise=token)
+        if better := choice.usable(remedy(token)):
+            token = pick(better)
     return token
 
 
@@ -53,10 +56,9 @@ class _Choice:
         self._logits = logits
         self._pieces = grammar.vocabulary.pieces
 
-    def best_of(self, tokens: Iterable[int], otherwise: int) -> int:
+    def usable(self, tokens: Iterable[int]) -> list[int]:
         logits, step = self._logits, self._grammar.step
-        usable = (t for t in tokens if logits[t] > -np.inf and step(self._threads, t))
-        return max(usable, key=logits.item, default=otherwise)
+        return [t for t in sorted(set(tokens)) if logits[t] > -np.inf and step(self._threads, t)]
 
     def ways_out(self, token: int) -> Iterable[int]:
         """If the model wanted to end a lexeme, the tokens that bring its end nearer."""
@@ -82,7 +84,10 @@ class _Choice:
     def url_starts(self, token: int) -> Iterable[int]:
         """To a URI's grammar, `www.example.com` is a scheme that still lacks its colon."""
         threads = self._threads
-        if self._pieces[token] != b"www" or parser.step(threads, b"www.example.com/"):
+        if self._pieces[token] != b"www":
+            return ()
+        bare = parser.step(threads, b"www.example.com")
+        if parser.can_end(bare) or parser.step(bare, b'"') or parser.step(bare, b"/"):
             return ()
         if not parser.step(threads, b"https://www.example.com/"):
             return ()
@@ -95,10 +100,14 @@ class _Choice:
         cut = forced.tokenized(self._grammar, b"1234567890", None)
         if [len(self._pieces[each]) for each in cut] != [3, 3, 3, 1]:
             return ()
-        whole = (other for other in self._likeliest() if not self._cuts_digits_short(other))
-        best = self.best_of(whole, otherwise=token)
+        # Where a date begins, a day or a month is sure to become a wrong year.
+        is_date = parser.step(self._threads, b"2025-10-21")
+        least = -np.inf if is_date else self._logits[token] - _CLOSE_LOGITS
+        likely = (other for other in self._likeliest() if self._logits[other] > least)
+        whole = self.usable(other for other in likely if not self._cuts_digits_short(other))
+        best = max(whole, key=self._logits.item, default=token)
         # To pad the number would hide that it is too short: the next token shows that.
-        return () if self._pieces[best].startswith(self._pieces[token]) else (best,)
+        return () if self._pieces[best].startswith(self._pieces[token]) else whole
 
     def whole_marks(self, token: int) -> Iterable[int]:
         """The tokenizer's longer punctuation, if it has one for each way for the text to go on."""
@@ -117,7 +126,10 @@ class _Choice:
             if not cut or len(self._pieces[cut[0]]) <= len(piece):
                 return ()
             longer.append(cut[0])
-        return longer
+        # With `"}` comes `"},`: to take the shorter would say that no comma follows.
+        starts = tuple(self._pieces[each] for each in longer)
+        likeliest = self._likeliest() if longer else []
+        return [*longer, *(each for each in likeliest if self._pieces[each].startswith(starts))]
 
     def _cuts_digits_short(self, token: int) -> bool:
         piece = self._pieces[token]
@@ -145,7 +157,7 @@ def _dfa_state(state: State) -> DfaState | None:
 
 
 def _would_close(lexeme: DfaState, piece: bytes) -> bool:
-    """Whether the piece is the lexeme's closing mark: a quote, say, and punctuation after it."""
+    """Whether the piece is the lexeme's closing mark: a quote, say, and what may follow it."""
     if not _is_punctuation(piece):
         return False
     ending = lexeme.ending()
@@ -153,7 +165,11 @@ def _would_close(lexeme: DfaState, piece: bytes) -> bool:
     # What a lexeme of bounded length still lacks, such as a time's zone, the model may well know.
     can_run_away = any(term.longest == UNBOUNDED for term in lexeme.terms)
     tails = (ending[start:] for start in range(len(ending) if can_run_away else 1))
-    return any(piece.startswith(tail) or tail.startswith(piece) for tail in tails)
+    # A quote before any other mark, as in `")`, belongs to the text and lacks only its backslash.
+    return any(
+        tail.startswith(piece) or (piece.startswith(tail) and piece[len(tail)] in b" \n,]}")
+        for tail in tails
+    )
 
 
 def _nears_end(lexeme: DfaState, piece: bytes) -> bool:

@@ -13,19 +13,24 @@ wording with `make bench-values`.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from gramserve.chat.dialects import to_json
 
-MAX_SENTENCES = 16  # of each sort
+MAX_CHARACTERS = 800  # in the sentences of each sort
 MAX_KEYS = 32  # in one sentence
 MAX_VISITED = 256  # keys in all, since references let a small schema have many
 MAX_QUOTED = 200  # characters of one key, pattern or list of values
 MAX_PARTS = 16  # branches and references that are followed for one value
 
 Schema = Mapping[str, Any]
+
+# A branch with none of these allows values of any type.
+_TELLING = {"type", "const", "enum", "$ref", "anyOf", "oneOf", "allOf"}
+_JSON_WORDS = ("true", "false", "null")
 
 
 class _Format(NamedTuple):
@@ -58,6 +63,7 @@ class _Key(NamedTuple):
     name: str
     parts: list[Schema]
     required: bool
+    owner: str = ""  # the name of the key whose object holds it
 
 
 class Outline:
@@ -67,27 +73,28 @@ class Outline:
     def keys(self) -> list[str]:
         """A sentence for each object whose keys are all required, if the whole value is one."""
         sentences: list[str] = []
-        for key in self._all_keys():
-            names = self._certain_names(key)
-            if names:
-                what = "array of objects" if self._items(key.parts) else "object"
-                start = f"{_shown(key.name)} is" if sentences else "Answer with"
-                sentences.append(f"{start} a JSON {what} with the keys {', '.join(names)}.")
-            if len(sentences) in (0, MAX_SENTENCES):
+        for key, subject in self._with_subjects():
+            if (names := self._certain_names(key)) and (what := self._container(key)):
+                start = f"{subject} is" if sentences else "Answer with"
+                or_null = ", or null" * any("null" in _types(part) for part in key.parts)
+                sentences.append(
+                    f"{start} a JSON {what} with the keys {', '.join(names)}{or_null}."
+                )
+            if not sentences:
                 break
-        return sentences
+        return _first_few(sentences)
 
     def spellings(self) -> list[str]:
         """A sentence for each key with a format, a pattern or a few values to choose from."""
         sentences = []
-        for key in self._all_keys():
+        for key, subject in self._with_subjects():
             if not (key.required and key.name):
                 sentences += _in_general(self._with_items(key.parts))
             elif words := _words(key.parts):
-                sentences.append(f"{_shown(key.name)} is {words}.")
+                sentences.append(f"{subject} is {words}.")
             elif words := _words(self._items(key.parts)):
-                sentences.append(f"Each item of {_shown(key.name)} is {words}.")
-        return list(dict.fromkeys(sentences))[:MAX_SENTENCES]
+                sentences.append(f"Each item of {subject} is {words}.")
+        return _first_few(sentences)
 
     def formats(self) -> list[str]:
         """Sentences that name no key."""
@@ -102,7 +109,24 @@ class Outline:
             for part in objects:
                 if id(part) not in seen:
                     seen.add(id(part))
-                    keys += self._keys(part, is_certain=key.required and len(objects) == 1)
+                    inner = self._keys(part, is_certain=key.required and len(objects) == 1)
+                    keys += (each._replace(owner=key.name) for each in inner)
+
+    def _with_subjects(self) -> Iterator[tuple[_Key, str]]:
+        """Each key, and what a sentence calls it. Keys that share a name are told apart."""
+        keys = list(self._all_keys())
+        counts = Counter(key.name for key in keys)
+        for key in keys:
+            owner = _shown(key.owner) if key.owner else "the top level"
+            yield key, _shown(key.name) + (f" in {owner}" if counts[key.name] > 1 else "")
+
+    def _container(self, key: _Key) -> str:
+        """Nothing, if the value may be of another type too."""
+        items = self._items(key.parts)
+        outer, inner = ({kind for p in parts for kind in _types(p)} for parts in (key.parts, items))
+        if items:
+            return "array of objects" if outer <= {"array", "null"} and inner <= {"object"} else ""
+        return "object" if outer <= {"object", "null"} else ""
 
     def _certain_names(self, key: _Key) -> list[str]:
         objects = self._objects(key)
@@ -130,15 +154,18 @@ class Outline:
         return parts + self._items(parts)
 
     def _parts(self, *schemas: Any) -> list[Schema]:
-        """The schemas, with their branches and what they refer to."""
+        """The schemas, with their branches and what they refer to. To name only some would
+        mislead, so there are none if one is not understood.
+        """
         parts = [schema for schema in schemas if isinstance(schema, Mapping)]
         for part in parts:
-            inner = [self._target(_field(part, "$ref", str))]
+            inner = [self._target(_field(part, "$ref", str))] if "$ref" in part else []
             for keyword in ("anyOf", "oneOf", "allOf"):
-                inner += _field(part, keyword, list)[:MAX_PARTS]
-            parts += (each for each in inner if isinstance(each, Mapping))
-            if len(parts) > MAX_PARTS:
-                return []  # to name only some would mislead
+                inner += _field(part, keyword, list)[: MAX_PARTS + 1]
+            is_clear = all(isinstance(each, Mapping) and _TELLING & each.keys() for each in inner)
+            parts += inner
+            if not is_clear or len(parts) > MAX_PARTS or len(_field(part, "allOf", list)) > 1:
+                return []
         return parts
 
     def _target(self, reference: str) -> Any:
@@ -152,19 +179,39 @@ class Outline:
 def _words(parts: list[Schema]) -> str:
     """What the value may be. Nothing, if some branch allows what words would leave out."""
     values = [value for part in parts for value in _values(part)]
+    if any(_is_long(value) for value in values):
+        return ""
     choices = ", ".join(map(_shown, values[:MAX_QUOTED]))
     words = [f"one of {choices}"] if len(values) > 1 else [choices] * len(values)
-    for part in parts:
+    unlisted = [part for part in parts if not _values(part)]
+    for part in unlisted:
+        if not _types(part) <= {"string", "null"}:
+            return ""
         if known := _format(part):
             words.append(known.of_one_key)
         elif (pattern := _field(part, "pattern", str)) and "format" not in part:
-            words.append(f"text that matches {pattern}")
-        elif part.get("type") not in (None, "null") and not _values(part):
+            words.append(f"text that matches {pattern[:MAX_QUOTED]}")
+        elif "string" in _types(part):
             return ""
-    if words and any("null" in (_field(p, "type", list) or [p.get("type")]) for p in parts):
+    if words and any("null" in _types(part) for part in unlisted):
         words.append("null")
     joined = ", or ".join(dict.fromkeys(words))
     return joined if len(joined) <= MAX_QUOTED else ""
+
+
+def _first_few(sentences: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(sentences))
+    lengths = accumulate(map(len, distinct))
+    return [each for each, end in zip(distinct, lengths, strict=True) if end <= MAX_CHARACTERS]
+
+
+def _is_long(value: Any) -> bool:
+    return isinstance(value, Mapping | list) or (isinstance(value, str) and len(value) > MAX_QUOTED)
+
+
+def _types(part: Schema) -> set[str]:
+    listed = _field(part, "type", list)[:MAX_PARTS] or [part.get("type")]
+    return {kind for kind in listed if isinstance(kind, str)}
 
 
 def _values(part: Schema) -> list[Any]:
@@ -177,7 +224,11 @@ def _in_general(parts: Iterable[Schema]) -> list[str]:
 
 def _shown(value: Any) -> str:
     """Models do best with bare words. Anything else is quoted, so that it stays one value."""
-    return value if isinstance(value, str) and value.isidentifier() else to_json(value)
+    return (
+        value
+        if isinstance(value, str) and value.isidentifier() and value not in _JSON_WORDS
+        else to_json(value)
+    )
 
 
 def _format(part: Schema) -> _Format | None:

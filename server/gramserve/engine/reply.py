@@ -58,9 +58,10 @@ class Reply:
             for position in range(len(self.tokens) - request.scored_prompt, len(self.tokens)):
                 self.scorer.owe(position, self.tokens[position], None)
             self.scorer.owe(len(self.tokens), None, None)
-        self._sampler = backend.context.sampler(
-            request.sampling, _seed(request.sampling.seed, choice)
-        )
+        seed = _seed(request.sampling.seed, choice)
+        self._mends = True
+        self._random = np.random.default_rng(seed)
+        self._sampler = backend.context.sampler(request.sampling, seed)
 
     @property
     def finished(self) -> bool:
@@ -96,19 +97,33 @@ class Reply:
         self._sampler.close()
 
     def _take_sampled(self, sampled: int, guess: int | None, logits: Logits | None) -> None:
-        token = sampled
-        if self.matcher and logits is not None:
-            token = self.matcher.mend(sampled, self._without_unwanted(logits))
+        token = self._mended(sampled, logits)
         if not self._pieces[token].startswith(self._pieces[sampled]):
             self._passed_over = sampled
         self._take(token, "drafted" if token == guess else "sampled", logits)
 
-    def _without_unwanted(self, logits: Logits) -> Logits:
-        unwanted = [token for token, bias in self._request.sampling.logit_bias.items() if bias < 0]
-        if unwanted:
+    def _mended(self, token: int, logits: Logits | None) -> int:
+        """A token that `logit_bias` asks for stays, and one that it discourages is never put in."""
+        sampling = self._request.sampling
+        if (
+            not (self._mends and self.matcher)
+            or logits is None
+            or sampling.logit_bias.get(token, 0) > 0
+        ):
+            return token
+        if unwanted := [each for each, bias in sampling.logit_bias.items() if bias < 0]:
             logits = logits.copy()
             logits[unwanted] = -np.inf
-        return logits
+
+        def pick(tokens: list[int]) -> int:
+            noise = sampling.temperature * self._random.gumbel(size=len(tokens))
+            return tokens[int(np.argmax(logits[tokens] + noise))]
+
+        try:
+            return self.matcher.mend(token, logits, pick)
+        except grammask.TooComplex:  # the mask is enough for a valid reply
+            self._mends = False
+            return token
 
     def _take(self, token: int, kind: TokenKind, logits: Logits | None) -> None:
         if token in self._end_ids:

@@ -182,7 +182,8 @@ class Input:
         if titles:
             # The last title may be the header, above rows whose commas should have had quotes.
             last, has_prose = titles[-1], f"{delimiter} " in next(self._lines(header.line)).text
-            is_unclear |= header.line == last.line + 1 and (last.filled() > 1 or has_prose)
+            is_data = has_prose or header.cells[0].isdigit()  # such as 1,50
+            is_unclear |= header.line == last.line + 1 and (last.filled() > 1 or is_data)
         if is_unclear and not header.error:
             raise RunError(
                 f"cannot tell whether line {header.line} of {self.path} names its columns:"

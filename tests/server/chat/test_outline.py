@@ -4,7 +4,7 @@ import pytest
 
 import grammask
 from gramserve.chat import Conversation, Tool
-from gramserve.chat.outline import Outline
+from gramserve.chat.outline import MAX_CHARACTERS, Outline
 from tests.server.api.samples import record
 from tests.server.chat.support import QUESTION, chat_in
 
@@ -60,6 +60,9 @@ def test_one_branch_is_not_passed_off_as_the_whole():
         record(**{f"key{i}": DATE for i in range(5000)}),
         record(a={"enum": list(range(5000))}, b=STRING | {"pattern": "a" * 5000}),
         record(**{"k" * 5000: DATE}),
+        record(
+            **{f"o{i}": record(**{f"key{i}_{j}": STRING for j in range(30)}) for i in range(15)}
+        ),
         record(next={"$ref": "#"}),
         {"$ref": "#", "anyOf": [{"$ref": "#"}] * 99},
         {"properties": {"a": True, "b": {"type": {}, "enum": 1}}, "required": [[], "a", "b"]},
@@ -68,7 +71,7 @@ def test_one_branch_is_not_passed_off_as_the_whole():
     ],
 )
 def test_any_schema_gets_few_words(schema):
-    assert len(" ".join(said(schema))) < 600
+    assert len(" ".join(said(schema))) < 2 * MAX_CHARACTERS
 
 
 def test_beside_tools_only_spellings_are_said():
@@ -83,3 +86,26 @@ def test_a_schema_behind_a_trigger_is_described_only_if_asked():
     lazy = grammask.Lazy(grammask.JsonSchema(record(day=DATE)), [grammask.Word("So:")])
     assert prompt(constraint=lazy) == prompt()
     assert '"format": "date"' in prompt(constraint=lazy, describe_schema=True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"anyOf": [{"const": "none"}, {}]},
+        {"anyOf": [{"const": "none"}, True]},
+        {"anyOf": [{"const": "none"}, {"$ref": "#/$defs/a/properties/b"}]},
+        {"anyOf": [record(a=STRING), {"type": "array", "items": STRING}]},
+        {"allOf": [{"enum": ["a", "b"]}, {"enum": ["b", "c"]}]},
+        {"type": ["string", "integer"], "format": "date"},
+    ],
+)
+def test_nothing_is_said_that_would_be_untrue(value):
+    assert said(record(d=value)) == ["Answer with a JSON object with the keys d."]
+
+
+def test_keys_that_share_a_name_are_told_apart_and_null_is_offered():
+    customer = {"anyOf": [record(status=STRING), {"type": "null"}]}
+    assert said(record(order=record(status={"enum": ["open", "null"]}), customer=customer))[2:] == [
+        "customer is a JSON object with the keys status, or null.",
+        'status in order is one of open, "null".',
+    ]

@@ -6,7 +6,7 @@ import math
 import jsonschema
 import pytest
 
-from grammask import Choice, JsonSchema, Lazy, Regex, Word
+from grammask import Choice, JsonSchema, Lazy, Matcher, Regex, TooComplex, Word
 from gramserve.backend import Sampling
 from gramserve.errors import JobError
 from tests.server.engine.harness import read
@@ -150,3 +150,25 @@ def test_closing_gives_a_valid_reply_at_every_limit(start, logprobs):
 def test_closing_respects_the_context(start):
     result = start('"' + "x" * 99, size=16).run(JsonSchema({"type": "string"}), on_limit="close")
     assert result.outcome == ('"' + "x" * 11 + '"', "length")
+
+
+def test_a_mended_token_is_drawn_at_the_requests_temperature(start):
+    def lone_space(prompt, reply):
+        return {" ": 0.98, " red": 0.01, " blue": 0.01} if not reply else {END: 1}
+
+    rig, choice = start(lone_space), Choice([" red", " blue"])
+    results = read(rig.submit(choice, n=60, sampling=Sampling(seed=0), trace=True))
+    assert {len(result.tokens) for result in results} == {1}
+    assert 15 < sum(result.text == " red" for result in results) < 45
+
+
+def test_mending_that_is_too_costly_is_given_up(start, monkeypatch):
+    calls = []
+
+    def too_costly(*_):
+        calls.append(1)
+        raise TooComplex("too complex")
+
+    monkeypatch.setattr(Matcher, "mend", too_costly)
+    assert start("one two").run(Regex("[a-z ]+")).outcome == ("one two", "stop")
+    assert calls == [1]

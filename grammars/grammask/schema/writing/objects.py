@@ -53,7 +53,9 @@ class ObjectWriter(Owned):
         self._required = self._keys(name in shape.required for name in self._names)
         order = values.options.key_order
         ordered = 0 if order == "any" else (1 << len(declared)) - 1
-        self._anywhere = ordered & ~self._required if order == "required" else 0
+        # To end a text, `minProperties` would have every subset of the optional keys searched.
+        is_free = order == "required" and shape.least <= len(shape.required) + 1
+        self._anywhere = ordered & ~self._required if is_free else 0
         self._in_order = ordered & ~self._anywhere
 
         spend(20 + 4 * len(self._names))
