@@ -27,9 +27,9 @@ from gramserve.runtime.workers import in_thread
 
 _FOLLOWING_BYTES = 4  # of what follows an option, so that its last token is cut as the model's is
 _UNLISTED = 5e-5  # the probability of an ending that is not among the likeliest tokens
-_DECORATION = b" \t\r\n\"'`*[{"  # before a value, it makes no other value of it
+_DECORATION = b" \t\r\n\"'`*#([{"  # before a value, it makes no other value of it
 _MORE_OF_A_NUMBER = re.compile(rb"[\d.]|[eE](?![a-zA-Z])")
-_WORD_BREAKS = bytes.maketrans(b"_-", b"  ")
+_SEPARATORS = bytes.maketrans(b"_-./", b"    ")
 
 
 class _Question(NamedTuple):
@@ -269,7 +269,7 @@ class _Place:
         for piece, probability, allowed in score.alternatives:
             if (text := self._past_lead(piece)) is None:
                 continue
-            if allowed or self._agrees(piece, self._loosely(text), self._loosely(self._rest)):
+            if allowed or self._is_respelled(piece, text):
                 rest += probability
             else:
                 refused.append((probability, text))
@@ -305,11 +305,16 @@ class _Place:
             return not _MORE_OF_A_NUMBER.match(text, len(rest))
         return bool(self._value.spelling.closing) or not _is_word(text[len(rest) :][:1])
 
-    def _loosely(self, text: bytes) -> bytes:
-        """A refused quote, bracket, capital or word break is only another spelling."""
+    def _is_respelled(self, piece: bytes, text: bytes) -> bool:
+        """For a refused token. Another quote, bracket, capital or separator is no other value."""
+        rest = self._rest
         if self._written in (b"", self._value.spelling.opening):
-            text = text.lstrip(_DECORATION)
-        return text if self._value.kind == "number" else text.lower().translate(_WORD_BREAKS)
+            text, rest = text.lstrip(_DECORATION), rest.lstrip(_DECORATION)
+        if self._value.kind == "number":
+            return self._agrees(piece, text, rest)
+        if text[:1].isalnum():  # the constraint puts in a separator that the model left out
+            rest = rest.lstrip(b" _-")
+        return self._agrees(piece, *(each.lower().translate(_SEPARATORS) for each in (text, rest)))
 
 
 def _is_word(byte: bytes) -> bool:
