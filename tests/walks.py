@@ -12,7 +12,7 @@ import grammask
 
 OPTIONS = [
     {},
-    {"whitespace": "single_line", "extra_keys": "omit"},
+    {"whitespace": "single_line", "key_order": "required", "extra_keys": "omit"},
     {"whitespace": "compact", "key_order": "any"},
 ]
 

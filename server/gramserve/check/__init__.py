@@ -69,7 +69,9 @@ def _as_served(constraint: grammask.Constraint) -> Checker | None:
     """A schema's samples are what the server would write, not JSON with random whitespace."""
     if not isinstance(constraint, grammask.JsonSchema):
         return None
-    return Checker(replace(constraint, whitespace="single_line", extra_keys="omit"))
+    return Checker(
+        replace(constraint, whitespace="single_line", key_order="required", extra_keys="omit")
+    )
 
 
 def _print_samples(checker: Checker, count: int, rng: random.Random) -> None:
