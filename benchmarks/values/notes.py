@@ -11,6 +11,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -89,7 +90,8 @@ def _same(value: Any, label: Any) -> bool:
     if not (isinstance(value, str) and isinstance(label, str)):
         return bool(value == label)
     if _INSTANT.match(label):
-        return datetime.fromisoformat(value.upper()) == datetime.fromisoformat(label)
+        with suppress(ValueError):  # JSON Schema allows a year 0 and a 60th second
+            return datetime.fromisoformat(value.upper()) == datetime.fromisoformat(label)
     if _SCHEME.match(value):
         value = _SCHEME.sub("", value).removesuffix("/")
     return value.lower().removeprefix("the ") in label.lower().split("|")
