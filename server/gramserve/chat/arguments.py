@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import grammask
 from gramserve.chat.cursor import Cursor, Markers, Waiting
-from gramserve.chat.dialects import PYTHON_SCALARS, escaped
 from gramserve.chat.grammar import ReplySpec
+from gramserve.chat.notation import PYTHON_SCALARS, escaped
 
 Emit = Callable[[str], None]
 

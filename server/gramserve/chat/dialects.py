@@ -10,18 +10,17 @@ that has none is set off by a whole head.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, Literal, NamedTuple
 
 from grammask import BareKeys, Tagged
+from gramserve.chat.notation import Notation, write_arguments
 
 NAME = "{NAME}"
 ID = "{ID}"  # an id that the model makes up; we give the client one of our own
 ID_PATTERN = "[a-zA-Z0-9]{9}"
 NAME_CHARACTER = r'[^\s"\\<>\[\]{}]'  # what no dialect takes for the end of a name
-PYTHON_SCALARS = {"True": "true", "False": "false", "None": "null"}  # as some templates print them
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Calls:
     separator: str | None = None  # None: one call a turn
     before_first: str = ""
     closing: str = ""
-    arguments: Tagged | BareKeys | None = None  # None: JSON
+    arguments: Notation = None  # None: JSON
 
 
 @dataclass(frozen=True)
@@ -220,44 +219,12 @@ class PastCall(NamedTuple):
         return {"id": self.id, "type": "function", "function": function}
 
 
-def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def escaped(text: str) -> str:
-    """Text as it stands inside a JSON string."""
-    return to_json(text)[1:-1]
-
-
-def _raw(value: Any) -> str:
-    """A value as it stands between tags."""
-    return value if isinstance(value, str) else to_json(value)
-
-
 def write_calls(form: Calls, calls: Sequence[PastCall]) -> str:
     """Calls as a dialect's model would write them, for templates that cannot."""
     written = (
         form.heads[0].replace(ID, call.id).replace(NAME, call.name)
-        + _write_arguments(form.arguments, call.arguments)
+        + write_arguments(form.arguments, call.arguments)
         + form.tail.replace(ID, call.id)
         for call in calls
     )
     return form.opening + form.before_first + (form.separator or "").join(written) + form.closing
-
-
-def _write_arguments(notation: Tagged | BareKeys | None, arguments: dict[str, Any]) -> str:
-    if isinstance(notation, Tagged):
-        return "".join(
-            notation.before_key + key + notation.after_key + _raw(value) + notation.after_value
-            for key, value in arguments.items()
-        )
-    return _write_bare(notation.quote, arguments) if notation else to_json(arguments)
-
-
-def _write_bare(quote: str, value: Any) -> str:
-    if isinstance(value, dict):
-        members = (f"{key}:{_write_bare(quote, item)}" for key, item in value.items())
-        return "{" + ",".join(members) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(_write_bare(quote, item) for item in value) + "]"
-    return quote + value + quote if isinstance(value, str) else to_json(value)

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gramserve.chat.dialects import Calls, PastCall, to_json, write_calls
+from gramserve.chat.dialects import Calls, PastCall, write_calls
+from gramserve.chat.notation import to_json
 
 # Follows the tool list: without one plain reply there, SmolLM2 calls a tool even for a greeting.
 # It also fills a turn that a template insists on.

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
-from gramserve.chat.dialects import to_json
+from gramserve.chat.notation import to_json
 
 MAX_CHARACTERS = 800  # in the sentences of each sort
 MAX_KEYS = 32  # in one sentence

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import grammask
 from grammask import BareKeys, Tagged
-from gramserve.chat.dialects import PYTHON_SCALARS, to_json
+from gramserve.chat.notation import PYTHON_SCALARS, Notation, to_json
 
 MAX_OPTIONS = 64
 _MAX_TRIGGER_BYTES = 1024  # how far before its constraint a trigger's own text is looked for
@@ -22,7 +22,6 @@ _JSON_TOKEN = re.compile(rb'\s*+("(?:[^"\\]|\\.)*+"|[{}\[\],:]|[^\s{}\[\],:"]++)
 _PYTHON_WORDS = {word.encode(): python.encode() for python, word in PYTHON_SCALARS.items()}
 
 Path = tuple[str | int, ...]
-Notation = Tagged | BareKeys | None
 
 
 class Spelling(NamedTuple):
