@@ -7,7 +7,7 @@
     parser.feed(text), parser.finish()    # lists of deltas
 
 Reading order: `conversation`, `dialects`, `chat`; then `prompt` and `history` for the way in, and
-`grammar` and `parser` for the way out.
+`grammar` and `parser` for the way out. `derive` learns a dialect from a template.
 """
 
 from gramserve.chat.chat import Chat, Turn
@@ -28,7 +28,7 @@ from gramserve.chat.parser import (
     ReasoningDelta,
     ReplyParser,
 )
-from gramserve.chat.template import read_template
+from gramserve.chat.template import Sources, read_template
 from gramserve.chat.values import Option, Spelling, Value, answer_values, call_values
 
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "Option",
     "ReasoningDelta",
     "ReplyParser",
+    "Sources",
     "Spelling",
     "Tool",
     "ToolCall",

@@ -9,14 +9,16 @@ from functools import cached_property
 
 import grammask
 from gramserve.backend import Tokenizer
-from gramserve.chat.conversation import Conversation
-from gramserve.chat.detect import check_prints_messages, choose_dialect
-from gramserve.chat.dialects import Reasoning
+from gramserve.chat.conversation import ChatError, Conversation
+from gramserve.chat.derive import derive
+from gramserve.chat.derive.abilities import prints_messages
+from gramserve.chat.derive.conventions import find_conventions
+from gramserve.chat.dialects import DIALECTS, Reasoning
 from gramserve.chat.escaping import Escaper
 from gramserve.chat.grammar import ReplySpec, reply_constraint, reply_spec
 from gramserve.chat.parser import ReplyParser
 from gramserve.chat.prompt import Prompter
-from gramserve.chat.template import CHATML, Template
+from gramserve.chat.template import CHATML, Sources, Template
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,11 @@ class Turn:
         """Found on first use, so that a text of megabytes can be refused before that."""
         return tuple(self._encode())
 
+    @property
+    def parsing_compiles(self) -> bool:
+        """Whether a parser may have to compile a grammar, such as that of a tool's arguments."""
+        return bool(self._spec.tools or (self._spec.answer and self._spec.dialect.turn_end))
+
     def parser(self) -> ReplyParser:
         """A fresh parser, for one choice."""
         return ReplyParser(self._spec)
@@ -56,31 +63,38 @@ class Chat:
     """Safe on any thread.
 
     `template` is Jinja source that replaces the model's own, and `dialect` a key of `DIALECTS`
-    that replaces the detected one. Raises `ChatError` when either is unusable. Reading a reply
+    that replaces the derived one. Raises `ChatError` when either is unusable. Reading a reply
     needs grammars of its parts, such as one tool's arguments, and `compile` supplies them.
     """
 
     def __init__(
         self,
         tokenizer: Tokenizer,
-        template: str | None = None,
+        template: Sources | str | None = None,
         dialect: str | None = None,
         compile: Callable[
             [grammask.Constraint, grammask.Vocabulary], grammask.CompiledGrammar
         ] = grammask.compile,
     ) -> None:
-        source = template or tokenizer.chat_template
-        if not source:
-            logger.warning("The model has no chat template. Using ChatML; see --chat-template.")
-            source = CHATML
+        if dialect is not None and dialect not in DIALECTS:
+            raise ChatError(f"There is no dialect {dialect!r}. Choose from: {', '.join(DIALECTS)}.")
         self._tokenizer = tokenizer
         self._compile_for = compile
         self._escaper = Escaper(tokenizer.special_tokens)
-        compiled = Template(source, self._escaper, tokenizer.bos_text, tokenizer.eos_text)
-        if template:
-            check_prints_messages(compiled)
-        self.dialect = choose_dialect(compiled, dialect)
-        self._prompter = Prompter(compiled, self._escaper, self.dialect)
+
+        renderers = [
+            find_conventions(Template(text, self._escaper, tokenizer.bos_text, tokenizer.eos_text))
+            for text in filter(None, _sources(tokenizer, template))
+        ]
+        if template and not prints_messages(renderers[0]):
+            raise ChatError("The chat template does not print the user's message.")
+        self.findings = derive(
+            renderers[-1], tokenizer.special_tokens, tokenizer.end_texts, DIALECTS.get(dialect or "")
+        )
+        self.dialect = self.findings.dialect
+        prompters = [Prompter(each, self._escaper, self.findings) for each in renderers]
+        self._plain, self._with_tools = prompters[0], prompters[-1]
+        self.abilities = self._with_tools.abilities
 
     @property
     def vocabulary(self) -> grammask.Vocabulary:
@@ -89,7 +103,8 @@ class Chat:
 
     def prepare(self, conversation: Conversation) -> Turn:
         """Raises `ChatError` for a bad conversation, or one that the template refuses."""
-        prompt = self._prompter.write(conversation)
+        has_tools = conversation.tools and conversation.tool_choice != "none"
+        prompt = (self._with_tools if has_tools else self._plain).write(conversation)
         spec = reply_spec(conversation, self.dialect, prompt, self._compile)
         return Turn(
             text=self._escaper.reveal(prompt),
@@ -102,3 +117,12 @@ class Chat:
 
     def _compile(self, constraint: grammask.Constraint) -> grammask.CompiledGrammar:
         return self._compile_for(constraint, self.vocabulary)
+
+
+def _sources(tokenizer: Tokenizer, given: Sources | str | None) -> Sources:
+    if given:
+        return Sources(given) if isinstance(given, str) else given
+    own = tokenizer.chat_template or tokenizer.tool_use_template
+    if not own:
+        logger.warning("The model has no chat template. Using ChatML; see --chat-template.")
+    return Sources(own or CHATML, tokenizer.tool_use_template)

@@ -50,7 +50,7 @@ class Tool:
 class ArgumentOptions:
     """How tool arguments are laid out; see `grammask.JsonSchema`."""
 
-    whitespace: Literal["flexible", "single_line", "compact"] = "single_line"
+    whitespace: Literal["flexible", "single_line", "compact"] | None = None  # None: the dialect's
     key_order: Literal["declared", "required", "any"] = "any"
     extra_keys: Literal["allow", "omit"] = "omit"
 

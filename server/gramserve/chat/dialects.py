@@ -1,26 +1,40 @@
-"""How each family of models writes tool calls and reasoning, as data.
+"""How a family of models writes tool calls and reasoning, as data.
 
-The grammar and the parser are both derived from these descriptions. A run of calls reads
+The grammar and the parser are both built from a `Dialect`. A reply reads
+
+    [reasoning]  (answer_opening ANSWER (turn_end | bridge CALLS)  |  CALLS)
+
+and its run of calls
 
     opening before_first  head ARGUMENTS tail  (separator  head ARGUMENTS tail)*  closing
 
 where a head holds the tool's name. In free text, `opening` is what sets off a call; a dialect
 that has none is set off by a whole head.
+
+A model's dialect comes from its template (see `derive`). The named ones here are for
+`--tool-dialect`, for templates that show no calls, and for habits that no template shows.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from grammask import BareKeys, Tagged
-from gramserve.chat.notation import Notation, write_arguments
+from grammask import BareKeys, PythonKeywords, Tagged
+from gramserve.chat.notation import Notation, markers_of, write_arguments
 
 NAME = "{NAME}"
 ID = "{ID}"  # an id that the model makes up; we give the client one of our own
-ID_PATTERN = "[a-zA-Z0-9]{9}"
+INDEX = "{INDEX}"  # a number that counts the calls
+PLACEHOLDER = re.compile(r"(\{NAME\}|\{ID\}|\{INDEX\})")
+ANY_ID = "[a-zA-Z0-9_-]{1,64}"
+SHORT_ID = "[a-zA-Z0-9]{9}"
+NAMED_ID = f"functions.{NAME}:{INDEX}"  # where the id is also the only mention of the tool
 NAME_CHARACTER = r'[^\s"\\<>\[\]{}]'  # what no dialect takes for the end of a name
+
+Whitespace = Literal["flexible", "single_line", "compact"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,25 @@ class Calls:
     before_first: str = ""
     closing: str = ""
     arguments: Notation = None  # None: JSON
+    whitespace: Whitespace = "single_line"  # in the arguments' JSON
+    id_pattern: str = ANY_ID
+    margin: str = ""  # white space that may come before `opening`
+    other_tail: str | None = None  # as the template writes a past call, if that differs
+    sign_off: str = ""  # what may still come after `closing`
+
+    @property
+    def tails(self) -> tuple[str, ...]:
+        return (self.tail,) if self.other_tail is None else (self.tail, self.other_tail)
+
+    @property
+    def inner_opening(self) -> str:
+        """A head's own tag, such as `<function=`. Models sometimes start there."""
+        tag = PLACEHOLDER.split(self.heads[0])[0].lstrip()
+        is_tag = self.opening and re.match(r"<\W*\w", tag) and self.opening not in tag
+        return tag if is_tag and len(self.heads) == 1 else ""
+
+    def pattern_of(self, placeholder: str) -> str:
+        return {ID: self.id_pattern, INDEX: "[0-9]{1,6}"}[placeholder]
 
 
 @dataclass(frozen=True)
@@ -39,33 +72,60 @@ class Reasoning:
     opening: str = "<think>"
     closing: str = "</think>"
     gap: str = "\n\n"  # between `closing` and what follows it
-    history: Literal["reasoning_content", "thinking", "block"] = "reasoning_content"
+    gap_when_empty: str | None = None  # after an empty thought, if it differs
+    ends_any_message: bool = False  # so `closing` alone says nothing about thinking
+
+    def is_open_in(self, prompt: str) -> bool:
+        return prompt.rstrip().endswith(self.opening.strip())
+
+    def due_after(self, prompt: str) -> str | None:
+        """If the prompt has closed the thought, what it has not yet written of the gap."""
+        before, closed, written = prompt.rpartition(self.closing)
+        if not closed or (self.ends_any_message and not self.is_open_in(before)):
+            return None
+        gap = self.gap if self.gap_when_empty is None else self.gap_when_empty
+        if gap.startswith(written):
+            return gap.removeprefix(written)
+        return "" if written.strip() == gap.strip() else None
 
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
     calls: Calls
-    reasoning: Reasoning | None = Reasoning()  # kept only if the template mentions it
+    reasoning: Reasoning | None = Reasoning()
+    margin: str = ""  # white space between the prompt and a reply that has no reasoning
     answer_opening: str = ""
-    preamble: tuple[str, str] | None = None  # around text that announces a call, if it needs any
+    bridge: str | None = ""  # from an answer's text to calls; None: no call follows an answer
+    preamble: tuple[str, str] | None = None  # around other text that announces a call
     turn_end: str = ""  # text that ends a turn, as end-of-text does
 
     @property
     def markers(self) -> frozenset[str]:
         """All the fixed text of a reply, so the control tokens in it must be spelled out."""
         calls = self.calls
-        texts = [calls.opening, *calls.heads, calls.tail, calls.separator or "", calls.closing]
-        texts += [calls.before_first, self.answer_opening, self.turn_end]
-        texts += self.preamble or ()
-        if calls.arguments:
-            texts += (text for text in astuple(calls.arguments) if isinstance(text, str))
+        texts = [calls.opening + calls.before_first, *calls.heads, *calls.tails]
+        texts += [calls.separator or "", calls.closing, calls.sign_off]
+        texts += [self.answer_opening, self.bridge or "", *(self.preamble or ()), self.turn_end]
+        texts += markers_of(calls.arguments)
         if self.reasoning:
             texts += [self.reasoning.opening, self.reasoning.closing, self.reasoning.gap]
         return frozenset(filter(None, texts))
 
 
-_MISTRAL_REASONING = Reasoning("[THINK]", "[/THINK]", gap="", history="block")
+def in_any_layout(calls: Calls) -> Calls:
+    """For calls that are bare JSON. No marker sets them off, so each layout has to be known."""
+    layouts = [("{", ", ", ": "), ("{", ",", ":"), ("{", ", ", ":")]
+    layouts += ((f"{{{indent}", f",{indent}", ": ") for indent in (" ", "\n  ", "\n    "))
+    heads = (
+        start + head[1:].replace(", ", comma).replace(": ", colon).rstrip()
+        for head in calls.heads
+        for start, comma, colon in layouts
+    )
+    return replace(calls, heads=tuple(heads), whitespace="flexible")
+
+
+_MISTRAL_REASONING = Reasoning("[THINK]", "[/THINK]", gap="")
 _GLM_LINES = Calls(
     opening="<tool_call>",
     heads=(f"{NAME}\n",),
@@ -79,6 +139,14 @@ _GLM_ONE_LINE = Calls(
     arguments=Tagged("<arg_key>", "</arg_key><arg_value>", "</arg_value>"),
     tail="</tool_call>",
     separator="<tool_call>",
+)
+_JSON_LIST = Calls(
+    opening="<tool_call>",
+    before_first="[",
+    heads=(f'{{"name": "{NAME}", "arguments": ',),
+    tail="}",
+    separator=", ",
+    closing="]</tool_call>",
 )
 
 # Where two fit a template, the earlier one wins.
@@ -97,9 +165,10 @@ _DIALECTS = (
             ),
         ),
         reasoning=Reasoning(
-            "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant", history="thinking"
+            "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant", ends_any_message=True
         ),
         answer_opening="<|channel|>final<|message|>",
+        bridge=None,
         preamble=("<|channel|>commentary<|message|>", "<|end|><|start|>assistant"),
         turn_end="<|end|>",
     ),
@@ -109,6 +178,7 @@ _DIALECTS = (
             opening="<|tool_call>",
             heads=(f"call:{NAME}",),
             arguments=BareKeys('<|"|>', python_scalars=True),
+            whitespace="compact",
             tail="<tool_call|>",
             separator="<|tool_call>",
         ),
@@ -161,7 +231,12 @@ _DIALECTS = (
     ),
     Dialect(
         "mistral-small",
-        calls=Calls("[TOOL_CALLS]", (f"{NAME}[CALL_ID]{ID}[ARGS]",), separator="[TOOL_CALLS]"),
+        calls=Calls(
+            opening="[TOOL_CALLS]",
+            heads=(f"{NAME}[CALL_ID]{ID}[ARGS]",),
+            separator="[TOOL_CALLS]",
+            id_pattern=SHORT_ID,
+        ),
         reasoning=_MISTRAL_REASONING,
     ),
     Dialect(
@@ -178,35 +253,62 @@ _DIALECTS = (
             tail=f', "id": "{ID}"}}',
             separator=", ",
             closing="]",
+            id_pattern=SHORT_ID,
         ),
         reasoning=None,
     ),
     Dialect(
         "llama-3",
-        calls=Calls(
-            opening="",
-            heads=(
-                f'{{"name": "{NAME}", "parameters": ',
-                f'{{"type": "function", "name": "{NAME}", "parameters": ',
-            ),
-            tail="}",
+        calls=in_any_layout(
+            Calls(
+                opening="",
+                heads=(
+                    f'{{"name": "{NAME}", "parameters": ',
+                    f'{{"type": "function", "name": "{NAME}", "parameters": ',
+                ),
+                tail="}",
+            )
         ),
     ),
-    # For templates that know no tools. It is the format that SmolLM2 was trained on.
     Dialect(
-        "generic",
+        "lfm2",
         calls=Calls(
-            opening="<tool_call>",
+            opening="<|tool_call_start|>",
             before_first="[",
-            heads=(f'{{"name": "{NAME}", "arguments": ',),
-            tail="}",
+            heads=(f"{NAME}(",),
+            arguments=PythonKeywords(),
+            tail=")",
             separator=", ",
-            closing="]</tool_call>",
+            closing="]<|tool_call_end|>",
         ),
     ),
+    Dialect("granite-3", replace(_JSON_LIST, opening="<|tool_call|>", closing="]")),
+    # For templates that know no tools. It is the format that SmolLM2 was trained on.
+    Dialect("generic", _JSON_LIST),
 )
 DIALECTS = {dialect.name: dialect for dialect in _DIALECTS}
 GENERIC = DIALECTS["generic"]
+
+
+# A template that takes tools may show no calls. These texts, in it or among the model's special
+# tokens, then say which family it is of.
+SIGNS_OF_CALLS = {
+    "<|tool_call_start|>": DIALECTS["lfm2"],
+    "List of tools: ": DIALECTS["lfm2"],
+    "<|tool_call|>": DIALECTS["granite-3"],
+    "<tool_call>": DIALECTS["hermes"],
+}
+# Likewise for a template that only speaks of reasoning. Each comes with the end of its turn.
+SIGNS_OF_REASONING = {
+    "<response></response>": (Reasoning(gap="<response>"), "</response>"),
+    "[END FINAL RESPONSE]": (
+        Reasoning("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", gap="\n"),
+        "[END FINAL RESPONSE]",
+    ),
+    "[/THINK]": (_MISTRAL_REASONING, ""),
+    "</think>": (Reasoning(), ""),
+    "<think>": (Reasoning(), ""),
+}
 
 
 class PastCall(NamedTuple):
@@ -214,17 +316,19 @@ class PastCall(NamedTuple):
     name: str
     arguments: dict[str, Any]
 
-    def for_template(self) -> dict[str, Any]:
-        function = {"name": self.name, "arguments": self.arguments}
-        return {"id": self.id, "type": "function", "function": function}
-
 
 def write_calls(form: Calls, calls: Sequence[PastCall]) -> str:
     """Calls as a dialect's model would write them, for templates that cannot."""
     written = (
-        form.heads[0].replace(ID, call.id).replace(NAME, call.name)
+        fill(form.heads[0], call, index)
+        + " " * (form.whitespace == "flexible" and form.heads[0].endswith(":"))
         + write_arguments(form.arguments, call.arguments)
-        + form.tail.replace(ID, call.id)
-        for call in calls
+        + fill(form.tail, call, index)
+        for index, call in enumerate(calls)
     )
     return form.opening + form.before_first + (form.separator or "").join(written) + form.closing
+
+
+def fill(text: str, call: PastCall, index: int) -> str:
+    values = {NAME: call.name, ID: call.id, INDEX: str(index)}
+    return PLACEHOLDER.sub(lambda found: values[found[0]], text)

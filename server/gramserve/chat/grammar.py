@@ -11,13 +11,15 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import chain, zip_longest
+from typing import Any, cast
 
 import grammask
 from grammask import Part
 from gramserve.chat.conversation import ChatError, Conversation, Tool
-from gramserve.chat.dialects import ID, ID_PATTERN, NAME, NAME_CHARACTER, Dialect, Reasoning
+from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Dialect, Reasoning
 
+BLANKS, MAX_BLANKS = " \t\r\n", 4  # what may come before a thought
 MAX_NAME_LENGTH = 256
 _TOOL_NAME = re.compile(f"{NAME_CHARACTER}{{1,{MAX_NAME_LENGTH}}}")
 
@@ -30,7 +32,7 @@ class ReplySpec:
     compile: Compile
     thinking: Reasoning | None  # None: the reply holds no reasoning
     in_thinking: bool  # the prompt ends inside a block of reasoning
-    after_thinking: bool  # the prompt has just closed a block of reasoning, but for the gap
+    lead: str  # the fixed text that a reply with no thought starts with
     answer: grammask.Constraint | None  # None: free text
     tools: Mapping[str, grammask.JsonSchema]  # those that may be called, with their arguments
     barred: tuple[str, ...]  # tools that were offered, but may not be called
@@ -50,18 +52,35 @@ class ReplySpec:
         return self.dialect.preamble if is_free else None
 
     @property
-    def thinking_openings(self) -> tuple[str, ...]:
-        """The starts of a reply that thinks. GLM breaks the line first."""
-        return (self.thinking.opening, "\n" + self.thinking.opening) if self.thinking else ()
+    def thinking_starts(self) -> tuple[str, ...]:
+        """The markers that a reply may begin with. The closing one says that it does not think."""
+        thinking = self.thinking
+        if thinking is None:
+            return ()
+        return (thinking.opening, *(() if thinking.ends_any_message else (thinking.closing,)))
 
     @cached_property
-    def triggers(self) -> tuple[str, ...]:
-        """The texts that set off a call."""
-        return self._triggers_of(tuple(self.tools))
+    def call_starts(self) -> tuple[str, ...]:
+        """The texts with which a reply that only calls may begin."""
+        calls = self.dialect.calls
+        starts = _starts(calls, tuple(self.tools))
+        return (*starts, *(calls.margin + start for start in starts if calls.margin))
+
+    @cached_property
+    def triggers(self) -> Mapping[str, str]:
+        """The texts that set off a call in prose, each with the start of a call that it means."""
+        return _triggers(self.dialect, tuple(self.tools))
+
+    @property
+    def triggers_in_thought(self) -> Mapping[str, str]:
+        """A model may call with its thought still open. That counts if the reply ends there."""
+        if not (self.thinking and self.dialect.calls.opening) or self.thinking.ends_any_message:
+            return {}
+        return _triggers(replace(self.dialect, bridge=""), tuple(self.tools))
 
     @cached_property
     def barred_triggers(self) -> tuple[str, ...]:
-        return tuple(sorted(set(self._triggers_of(self.barred)) - set(self.triggers)))
+        return tuple(sorted(set(_triggers(self.dialect, self.barred)) - set(self.triggers)))
 
     def matcher(self, constraint: grammask.Constraint) -> grammask.Matcher:
         return self.compile(constraint).matcher()
@@ -75,26 +94,39 @@ class ReplySpec:
             self._json_matchers[tool] = self.matcher(schema)
         return self._json_matchers[tool].copy()
 
-    def _triggers_of(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        calls = self.dialect.calls
-        if names and calls.opening:
-            return (calls.opening,)
-        return tuple(head.replace(NAME, name) for name in names for head in calls.heads)
+
+def _starts(calls: Calls, names: tuple[str, ...]) -> tuple[str, ...]:
+    if names and calls.opening:
+        return (calls.opening,)
+    heads = (head.replace(NAME, name) for name in names for head in calls.heads)
+    return tuple(PLACEHOLDER.split(head)[0] for head in heads)
+
+
+def _triggers(dialect: Dialect, names: tuple[str, ...]) -> dict[str, str]:
+    calls = dialect.calls
+    if dialect.bridge is None:
+        return {}
+    triggers = {dialect.bridge + start: start for start in _starts(calls, names)}
+    if names and (tag := calls.inner_opening):
+        skipped = calls.opening + calls.before_first + calls.heads[0].partition(tag)[0]
+        triggers[tag] = skipped + tag
+    return triggers
 
 
 def reply_spec(
     conversation: Conversation, dialect: Dialect, prompt: str, compile: Compile
 ) -> ReplySpec:
     """`prompt` is still escaped, so only the template can open or close a block of reasoning."""
-    reasoning, ending = dialect.reasoning, prompt.rstrip()
-    thinking = reasoning if reasoning and not ending.endswith(reasoning.closing) else None
+    reasoning = dialect.reasoning
+    due = reasoning.due_after(prompt) if reasoning else None
+    thinking = reasoning if due is None else None
     tools = _callable_tools(conversation, dialect)
     return ReplySpec(
         dialect,
         compile,
         thinking,
-        in_thinking=thinking is not None and ending.endswith(thinking.opening.strip()),
-        after_thinking=reasoning is not None and prompt.endswith(reasoning.closing),
+        in_thinking=thinking is not None and thinking.is_open_in(prompt),
+        lead=dialect.margin if due is None else due,
         answer=conversation.constraint,
         tools=tools,
         barred=tuple(tool.name for tool in conversation.tools if tool.name not in tools),
@@ -126,11 +158,11 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
         return {}
 
     options, notation = conversation.argument_options, dialect.calls.arguments
-    bare = isinstance(notation, grammask.BareKeys)  # never written with whitespace
+    is_fixed = isinstance(notation, grammask.BareKeys)  # never written with whitespace
     return {
         name: grammask.JsonSchema(
             _object_schema(offered[name]),
-            whitespace="compact" if bare else options.whitespace,
+            whitespace=(None if is_fixed else options.whitespace) or dialect.calls.whitespace,
             key_order=options.key_order,
             extra_keys=options.extra_keys,
             strict=offered[name].strict,
@@ -152,40 +184,57 @@ def _object_schema(tool: Tool) -> dict[str, Any]:
 
 def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:
     dialect, thinking = spec.dialect, spec.thinking
-    if not (spec.answer or spec.tools or spec.barred or dialect.turn_end):
+    is_framed = dialect.answer_opening or dialect.turn_end or (thinking and thinking.gap.strip())
+    if not (spec.answer or spec.tools or spec.barred or is_framed):
         return None
     if thinking is None:
-        return _after_thinking(spec) if spec.after_thinking else _body(spec)
+        return _body(spec, spec.lead)
 
-    thought = grammask.FreeText(until={thinking.closing: _after_thinking(spec)}, can_end=False)
+    after_thought = _body(spec, thinking.gap)
+    thought = _thought(spec, thinking, after_thought)
     if spec.in_thinking:
         return thought
-    with_thinking = _sequence(grammask.Choice(spec.thinking_openings), thought)
+    starts = zip(spec.thinking_starts, (thought, _after_no_thought(spec, thinking)), strict=False)
+    with_thinking = _sequence(
+        grammask.Regex(f"[{BLANKS}]{{0,{MAX_BLANKS}}}"),
+        _any_of(*(_sequence(marker, rest) for marker, rest in starts)),
+    )
     if _answer_may_look_like_thinking(spec):
         return with_thinking
-    return grammask.AnyOf((with_thinking, _body(spec, never=(thinking.opening,))))
+    return _any_of(with_thinking, _body(spec, spec.lead, never=spec.thinking_starts))
 
 
 def calls_constraint(spec: ReplySpec) -> grammask.Constraint:
-    return _sequence(spec.dialect.calls.opening, _calls_after_opening(spec))
+    calls = spec.dialect.calls
+    margin = grammask.Choice(("", calls.margin)) if calls.margin else ""
+    return _sequence(margin, calls.opening, calls.before_first, _call(spec), _after_a_call(spec))
 
 
-def _after_thinking(spec: ReplySpec) -> grammask.Constraint:
-    reasoning = spec.dialect.reasoning
-    gap = reasoning.gap if reasoning else ""
-    # Free text covers the gap, and lets the model choose its own whitespace.
-    return _body(spec) if spec.is_prose and gap.isspace() else _sequence(gap, _body(spec))
+def _thought(spec: ReplySpec, thinking: Reasoning, then: Part) -> grammask.Constraint:
+    closed = grammask.FreeText(until={thinking.closing: then}, can_end=False)
+    if not (triggers := spec.triggers_in_thought):
+        return closed
+    # The thought may speak of calls any number of times, before the one that ends the reply.
+    mention = grammask.FreeText(dict.fromkeys(triggers, ""), False, (thinking.closing,))
+    last = replace(mention, until=_triggered_calls(spec, triggers))
+    return _any_of(closed, _sequence(grammask.Repeat(mention), last))
 
 
-def _body(spec: ReplySpec, never: tuple[str, ...] = ()) -> grammask.Constraint:
+def _after_no_thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
+    return _body(spec, thinking.due_after(thinking.closing) or "")
+
+
+def _body(spec: ReplySpec, lead: str, never: tuple[str, ...] = ()) -> grammask.Constraint:
+    dialect = spec.dialect
     if spec.must_call:
-        return calls_constraint(spec)
-    if spec.is_prose:
-        return _prose(spec, _triggered_calls(spec), (*never, *spec.barred_triggers))
-    answer = _sequence(spec.dialect.answer_opening, spec.answer or _prose(spec, {}, ()))
-    if not spec.tools:
-        return answer
-    return grammask.AnyOf((_sequence(_preamble(spec), calls_constraint(spec)), answer))
+        return _sequence(lead, calls_constraint(spec))
+    if spec.is_prose:  # free text covers white space, and lets the model choose its own
+        return _sequence("" if lead.isspace() else lead, _prose(spec, never))
+    ending = grammask.Choice(("", dialect.turn_end)) if dialect.turn_end else ""
+    text = _sequence(spec.answer, ending) if spec.answer else _prose(spec, ())
+    answer = _sequence(dialect.answer_opening, text)
+    calls = (_sequence(_preamble(spec), calls_constraint(spec)),) if spec.tools else ()
+    return _sequence(lead, _any_of(*calls, answer))
 
 
 def _preamble(spec: ReplySpec) -> Part:
@@ -196,57 +245,81 @@ def _preamble(spec: ReplySpec) -> Part:
     return grammask.Repeat(_sequence(opening, text), max=1)
 
 
-def _prose(spec: ReplySpec, until: dict[str, Part], never: tuple[str, ...]) -> grammask.Constraint:
-    if spec.dialect.turn_end:
-        until = {**until, spec.dialect.turn_end: ""}
-    return grammask.FreeText(until=until, excludes=never)
+def _prose(spec: ReplySpec, never: tuple[str, ...]) -> grammask.Constraint:
+    until = _triggered_calls(spec, spec.triggers)
+    if end := spec.dialect.turn_end:
+        # Free text stops at the first marker, so triggers that go on from this one hang below it.
+        longer = {key.removeprefix(end): until.pop(key) for key in [*until] if key.startswith(end)}
+        blanks = {"", *(rest.removesuffix(rest.lstrip()) for rest in longer)}
+        ways_on = (_sequence(rest, calls) for rest, calls in longer.items())
+        until[end] = _any_of(grammask.Choice(sorted(blanks)), *ways_on) if longer else ""
+    return grammask.FreeText(until=until, excludes=(*never, *spec.barred_triggers))
 
 
-def _triggered_calls(spec: ReplySpec) -> dict[str, Part]:
-    """What follows each of `spec.triggers`."""
+def _triggered_calls(spec: ReplySpec, triggers: Mapping[str, str]) -> dict[str, Part]:
+    """What follows each trigger."""
+    calls, rest = spec.dialect.calls, _after_a_call(spec)
+    if calls.opening:
+        wrapper = calls.opening + calls.before_first
+        return {
+            trigger: _sequence(wrapper[len(start) :], _call(spec, start[len(wrapper) :]), rest)
+            for trigger, start in triggers.items()
+        }
+    tail, following = _tail(calls), {}
+    for name, arguments in spec.tools.items():
+        from_arguments = _sequence(arguments, tail, rest)
+        for head, start in zip(calls.heads, _starts(calls, (name,)), strict=True):
+            unwritten = _fixed(calls, head.replace(NAME, name).removeprefix(start))
+            following[start] = _sequence(unwritten, from_arguments)
+    return {trigger: following[start] for trigger, start in triggers.items()}
+
+
+def _call(spec: ReplySpec, written: str = "") -> grammask.Constraint:
+    """A call to any tool, less the start of its head that is already `written`."""
     calls = spec.dialect.calls
-    if spec.tools and calls.opening:
-        return {calls.opening: _calls_after_opening(spec)}
-    return {
-        head.replace(NAME, name): _sequence(arguments, calls.tail)
-        for name, arguments in spec.tools.items()
-        for head in calls.heads
-    }
+
+    def head_of(name: str) -> Part:
+        heads = (head.replace(NAME, name).removeprefix(written) for head in calls.heads)
+        return _any_of(*(_fixed(calls, head) for head in heads))
+
+    options = (_sequence(head_of(name), arguments) for name, arguments in spec.tools.items())
+    return _sequence(_any_of(*options), _tail(calls))
 
 
-def _calls_after_opening(spec: ReplySpec) -> grammask.Constraint:
-    calls = spec.dialect.calls
-    options = tuple(
-        _sequence(_heads(calls.heads, name), arguments) for name, arguments in spec.tools.items()
-    )
-    call = _sequence(grammask.AnyOf(options), _fixed(calls.tail))
-    if not spec.parallel:
-        return _sequence(calls.before_first, call, calls.closing)
-    several = grammask.Repeat(call, min=1, separator=calls.separator or "")
-    return _sequence(calls.before_first, several, calls.closing, _sign_off(spec.dialect))
-
-
-def _sign_off(dialect: Dialect) -> Part:
+def _after_a_call(spec: ReplySpec) -> grammask.Constraint:
     """A model that ends its last line, or its turn, must not be committed to another call."""
-    line_end = "\n" if (dialect.calls.separator or "").startswith("\n") else ""
-    endings = sorted({"", line_end, line_end + dialect.turn_end})
-    return grammask.Choice(tuple(endings)) if any(endings) else ""
+    dialect, calls = spec.dialect, spec.dialect.calls
+    more: Part = ""
+    endings = {"", calls.sign_off}
+    if spec.parallel and spec.tools:
+        separator = calls.separator or ""
+        more = grammask.Repeat(_sequence(_fixed(calls, separator), _call(spec)))
+        line_end = separator.removesuffix(separator.lstrip("\n"))
+        endings |= {line_end, line_end[:1], line_end + dialect.turn_end}
+    return _sequence(more, calls.closing, grammask.Choice(sorted(endings)) if any(endings) else "")
 
 
-def _heads(heads: tuple[str, ...], name: str) -> Part:
-    options = tuple(_fixed(head.replace(NAME, name)) for head in heads)
-    return options[0] if len(options) == 1 else grammask.AnyOf(options)
+def _tail(calls: Calls) -> Part:
+    return _any_of(*(_fixed(calls, tail) for tail in calls.tails))
 
 
-def _fixed(text: str) -> Part:
-    before, has_id, after = text.partition(ID)
-    return _sequence(before, grammask.Regex(ID_PATTERN), after) if has_id else text
+def _fixed(calls: Calls, text: str) -> Part:
+    """Text whose only placeholders are for ids and numbers, which are the model's to choose."""
+    parts = PLACEHOLDER.split(text)
+    if len(parts) == 1:
+        return text
+    patterns = (grammask.Regex(calls.pattern_of(part)) for part in parts[1::2])
+    return _sequence(*chain(*zip_longest(parts[::2], patterns, fillvalue="")))
 
 
 def _sequence(*parts: Part) -> grammask.Constraint:
     parts = tuple(part for part in parts if part != "")
-    alone = parts[0]
-    return alone if len(parts) == 1 and not isinstance(alone, str) else grammask.Sequence(parts)
+    is_alone = len(parts) == 1 and not isinstance(parts[0], str)
+    return cast(grammask.Constraint, parts[0]) if is_alone else grammask.Sequence(parts)
+
+
+def _any_of(*options: Part) -> grammask.Constraint:
+    return _sequence(*options) if len(options) == 1 else grammask.AnyOf(options)
 
 
 def _answer_may_look_like_thinking(spec: ReplySpec) -> bool:
@@ -259,4 +332,12 @@ def _answer_may_look_like_thinking(spec: ReplySpec) -> bool:
         matcher = spec.matcher(answer)
     except grammask.ConstraintError:  # whoever compiles the whole constraint reports it
         return False
-    return any(matcher.copy().advance_bytes(text.encode()) for text in spec.thinking_openings)
+
+    def may_follow(text: str) -> bool:
+        if not matcher.copy().advance_bytes(text.encode()):
+            return False
+        if any(matcher.copy().advance_bytes((text + m).encode()) for m in spec.thinking_starts):
+            return True
+        return len(text) < MAX_BLANKS and any(may_follow(text + blank) for blank in BLANKS)
+
+    return may_follow("")

@@ -8,86 +8,113 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import count, groupby
 from typing import Any
 
 from gramserve.chat import instructions
 from gramserve.chat.conversation import ChatError, Message, ToolCall
-from gramserve.chat.detect import Abilities
-from gramserve.chat.dialects import ID, ID_PATTERN, Calls, Dialect, PastCall, write_calls
+from gramserve.chat.derive.abilities import Abilities
+from gramserve.chat.dialects import ID, NAMED_ID, Calls, PastCall, fill, write_calls
 from gramserve.chat.escaping import Escaper
+from gramserve.chat.renderer import PastMessage
+
+_NO_QUESTION = PastMessage("user", "")
 
 
 @dataclass(frozen=True)
 class History:
     escaper: Escaper
-    dialect: Dialect
+    form: Calls
     abilities: Abilities
 
     def for_template(
         self, history: Sequence[Message], additions: list[str], *, acknowledge: bool
-    ) -> list[Any]:
+    ) -> list[PastMessage]:
         """`additions` go into the system prompt, which the assistant may `acknowledge`."""
-        messages = _escape_messages(history, self.escaper, self.dialect.calls)
-        if not self.abilities.calls_and_results:
-            messages = list(self._tools_as_text(messages))
-        if not self.abilities.text_before_calls:
-            messages = list(self._text_apart_from_calls(messages))
-        if self.dialect.calls.separator is None:
+        can = self.abilities
+        messages = _pair_results([self._escape(message) for message in history], self.form)
+        if not can.empty_answer:
+            messages = [m for m in messages if m.role != "assistant" or m.content or m.calls]
+        if self.form.separator is None:
             messages = list(_one_call_each(messages))
+        messages = list(self._tools_as_text(messages))
+        messages = list(self._text_apart_from_calls(messages))
         messages = self._place_system(messages, additions, acknowledge)
-        if not self.abilities.repeated_roles:
-            messages = list(_take_turns(_merge_repeats(messages)))
-        return [self._as_dict(message) for message in messages]
+        if not can.repeated_roles:
+            messages = list(_take_turns(_merge_repeats(messages, can.text_before_calls)))
+        return self._with_a_question(messages)
 
-    def _tools_as_text(self, messages: list[_Message]) -> Iterator[_Message]:
-        for role, run in groupby(messages, lambda message: message.role):
-            if role == "tool":
-                yield _Message(
-                    "user", instructions.tool_results([(m.name, m.content) for m in run])
-                )
+    def _escape(self, message: Message) -> PastMessage:
+        escape = self.escaper.escape
+        content, name = escape(message.content), escape(message.name)
+        if name and message.role not in (*self.abilities.names, "tool"):
+            content, name = instructions.spoken_by(name, content), ""
+        calls = [
+            PastCall(escape(call.id), escape(call.name), escape(_parse_arguments(call)))
+            for call in message.tool_calls
+        ]
+        reasoning, call_id = escape(message.reasoning), escape(message.tool_call_id)
+        return PastMessage(message.role, content, reasoning, calls, call_id, name)
+
+    def _tools_as_text(self, messages: list[PastMessage]) -> Iterator[PastMessage]:
+        def needs_words(message: PastMessage) -> bool:  # few templates show a result with no call
+            return message.role == "tool" and not (self.abilities.results and message.call_id)
+
+        for in_words, run in groupby(messages, needs_words):
+            if in_words:
+                results = [(message.name, message.content) for message in run]
+                yield PastMessage("user", instructions.tool_results(results))
                 continue
             for message in run:
-                written = write_calls(self.dialect.calls, message.calls) if message.calls else ""
-                yield replace(message, content=_join(message.content, written), calls=[])
+                if message.calls and not self.abilities.calls:
+                    written = write_calls(self.form, message.calls)
+                    yield replace(message, content=_join(message.content, written), calls=())
+                else:
+                    yield message
 
-    def _text_apart_from_calls(self, messages: list[_Message]) -> Iterator[_Message]:
-        """What the assistant said before calling becomes thought, or a message of its own."""
-        for message in messages:
-            if not (message.calls and message.content):
+    def _text_apart_from_calls(self, messages: list[PastMessage]) -> Iterator[PastMessage]:
+        """What the assistant said before calling becomes a message of its own, or its thought.
+
+        Templates show thoughts only in the round of calls that is still going on.
+        """
+        can = self.abilities
+        turns = (i for i, m in enumerate(messages) if m.role != "tool" and not m.calls)
+        last_turn = max(turns, default=-1)
+        for index, message in enumerate(messages):
+            is_current = index > last_turn
+            shows_text = can.text_before_calls if is_current else can.text_before_past_calls
+            if shows_text or not (message.calls and message.content):
                 yield message
-            elif self.dialect.reasoning:
-                yield replace(
-                    message, content="", reasoning=_join(message.reasoning, message.content)
-                )
+            elif is_current and can.thought_before_calls:
+                thought = _join(message.reasoning, message.content)
+                yield replace(message, content="", reasoning=thought)
             else:
-                yield replace(message, calls=[])
-                yield replace(message, content="")
+                yield replace(message, calls=())
+                yield replace(message, content="", reasoning="")
 
     def _place_system(
-        self, messages: list[_Message], additions: list[str], acknowledge: bool
-    ) -> list[_Message]:
+        self, messages: list[PastMessage], additions: list[str], acknowledge: bool
+    ) -> list[PastMessage]:
         """At most one system message first, and the others where the template shows them."""
         start = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
-        system = _join(*(message.content for message in messages[:start]), *additions)
+        system = _join(*(_with_name(message) for message in messages[:start]), *additions)
         rest = messages[start:]
         if not self.abilities.later_system:
-            rest = [replace(m, role="user") if m.role == "system" else m for m in rest]
+            rest = [_as_users(m) if m.role == "system" else m for m in rest]
         if not start and not additions:
             return rest
         if acknowledge:
-            rest.insert(0, _Message("assistant", instructions.ACKNOWLEDGEMENT))
+            rest.insert(0, PastMessage("assistant", instructions.ACKNOWLEDGEMENT))
 
         if self._shows_system_before(rest):
-            return [_Message("system", system), *rest]
+            return [PastMessage("system", system), *rest]
         if rest and rest[0].role == "user":
             return [replace(rest[0], content=_join(system, rest[0].content)), *rest[1:]]
-        return [_Message("user", system), *rest]
+        return [PastMessage("user", system), *rest]
 
-    def _shows_system_before(self, rest: list[_Message]) -> bool:
+    def _shows_system_before(self, rest: list[PastMessage]) -> bool:
         if not rest:
             return self.abilities.system_alone
         if rest[0].role == "assistant" and not self.abilities.assistant_after_system:
@@ -96,31 +123,33 @@ class History:
             return False
         return self.abilities.system
 
-    def _as_dict(self, message: _Message) -> dict[str, Any]:
-        """Empty keys are left out, since templates test for their presence."""
-        fields: dict[str, Any] = {"role": message.role, "content": message.content}
-        if message.name:
-            fields["name"] = message.name
-        if message.role == "tool":
-            fields["tool_call_id"] = message.call_id
-        if message.calls:
-            fields["tool_calls"] = [call.for_template() for call in message.calls]
-        if message.reasoning and (reasoning := self.dialect.reasoning):
-            if reasoning.history == "block":
-                thought = {"type": "thinking", "thinking": message.reasoning}
-                fields["content"] = [thought, {"type": "text", "text": message.content}]
-            else:
-                fields[reasoning.history] = message.reasoning
-        return fields
+    def _with_a_question(self, messages: list[PastMessage]) -> list[PastMessage]:
+        """Some templates take the first message for the user's, and some need one somewhere."""
+        start = 1 if messages and messages[0].role == "system" else 0
+        roles = [message.role for message in messages[start:]]
+        is_misread = roles[:1] == ["assistant"] and not self.abilities.assistant_first
+        is_missing = "user" not in roles and not (roles and self.abilities.no_user)
+        if is_misread or (is_missing and (roles or not start)):
+            return [*messages[:start], _NO_QUESTION, *messages[start:]]
+        return messages
 
 
-def _one_call_each(messages: list[_Message]) -> Iterator[_Message]:
+def _with_name(message: PastMessage) -> str:
+    """The content of a message that is about to be joined with others."""
+    return instructions.spoken_by(message.name, message.content) if message.name else message.content
+
+
+def _as_users(message: PastMessage) -> PastMessage:
+    return PastMessage("user", _with_name(message))
+
+
+def _one_call_each(messages: list[PastMessage]) -> Iterator[PastMessage]:
     """Several calls at once become a run of calls, each followed by its result."""
-    waiting: dict[str, _Message] = {}
+    waiting: dict[str, PastMessage] = {}
     for message in messages:
-        if message.role == "tool":
-            if message.call_id in waiting:
-                yield waiting.pop(message.call_id)
+        if message.role == "tool" and message.call_id:
+            while message.call_id in waiting:
+                yield waiting.pop(next(iter(waiting)))
             yield message
             continue
         yield from waiting.values()
@@ -130,32 +159,35 @@ def _one_call_each(messages: list[_Message]) -> Iterator[_Message]:
             continue
         first, *others = message.calls
         waiting[first.id] = replace(message, calls=[first])
-        waiting.update((call.id, _Message(message.role, "", calls=[call])) for call in others)
+        waiting.update((call.id, PastMessage(message.role, "", calls=[call])) for call in others)
     yield from waiting.values()
 
 
-def _merge_repeats(messages: list[_Message]) -> Iterator[_Message]:
-    for role, group in groupby(messages, lambda message: message.role):
+def _merge_repeats(messages: list[PastMessage], with_calls: bool) -> Iterator[PastMessage]:
+    """Text and calls share a message only `with_calls`."""
+    for (role, calls_apart), group in groupby(
+        messages, lambda message: (message.role, bool(message.calls) and not with_calls)
+    ):
         run = list(group)
-        if role == "tool" or len(run) == 1:
+        if role == "tool" or calls_apart or len(run) == 1:
             yield from run
         else:
-            content = _join(*(message.content for message in run))
+            content = _join(*map(_with_name, run))
             reasoning = _join(*(message.reasoning for message in run))
-            yield _Message(role, content, reasoning, [call for m in run for call in m.calls])
+            yield PastMessage(role, content, reasoning, [call for m in run for call in m.calls])
 
 
-def _take_turns(messages: Iterator[_Message]) -> Iterator[_Message]:
+def _take_turns(messages: Iterator[PastMessage]) -> Iterator[PastMessage]:
     """Fills in the turns that strict alternation misses. Calls and results are not a turn."""
     answered = True
     for message in messages:
         if message.role == "user":
             if not answered:
-                yield _Message("assistant", instructions.ACKNOWLEDGEMENT)
+                yield PastMessage("assistant", instructions.ACKNOWLEDGEMENT)
             answered = False
         elif message.role == "assistant":
             if answered:
-                yield _Message("user", "")
+                yield _NO_QUESTION
             answered = not message.calls
         yield message
 
@@ -164,85 +196,53 @@ def _join(*paragraphs: str) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-@dataclass(frozen=True)
-class _Message:
-    """An escaped message. Its calls have distinct ids."""
+def _pair_results(messages: list[PastMessage], form: Calls) -> list[PastMessage]:
+    """Gives each call a distinct id, and each result its call's. One with no call gets none."""
+    paired: list[PastMessage] = []
+    numbers, taken = count(), set[str]()
+    waiting: list[tuple[str, PastCall]] = []  # the last message's calls, by the client's ids
+    for is_result, run in groupby(messages, lambda message: message.role == "tool"):
+        if is_result:
+            paired += _in_order_of(waiting, run)
+            continue
+        for message in run:
+            waiting = [(c.id, _with_own_id(c, form, next(numbers), taken)) for c in message.calls]
+            paired.append(replace(message, calls=[call for _, call in waiting]))
+    return paired
 
-    role: str
-    content: str
-    reasoning: str = ""
-    calls: list[PastCall] = field(default_factory=list)
-    call_id: str = ""
-    name: str = ""
+
+def _with_own_id(call: PastCall, form: Calls, number: int, taken: set[str]) -> PastCall:
+    """Some clients give all calls one id, or none."""
+    if NAMED_ID in form.heads[0]:
+        return call._replace(id=fill(NAMED_ID, call, number))
+    is_written = ID in "".join((form.heads[0], *form.tails))
+    if not call.id or call.id in taken or (is_written and not re.fullmatch(form.id_pattern, call.id)):
+        call = call._replace(id=hashlib.sha256(ascii((call.id, number)).encode()).hexdigest()[:9])
+    taken.add(call.id)
+    return call
 
 
-def _escape_messages(history: Sequence[Message], escaper: Escaper, form: Calls) -> list[_Message]:
-    """Escapes the messages' text, and pairs each tool result with its call."""
-    messages: list[_Message] = []
-    unanswered = _Unanswered()
-    for role, run in groupby(history, lambda message: message.role):
-        if role == "tool":
-            messages += unanswered.answer(_escape(message, escaper, form) for message in run)
+def _in_order_of(
+    calls: list[tuple[str, PastCall]], results: Iterable[PastMessage]
+) -> Iterator[PastMessage]:
+    """The order of the calls is all that most templates go by."""
+    places: dict[str, list[int]] = {}
+    for place, (client_id, _) in reversed(list(enumerate(calls))):
+        places.setdefault(client_id, []).append(place)
+    placed, others = {}, []
+    for result in results:
+        if free := places.get(result.call_id):
+            placed[free.pop()] = result
         else:
-            messages += (unanswered.note(_escape(message, escaper, form)) for message in run)
-    return messages
+            others.append(result)
 
-
-class _Unanswered:
-    """The calls that await a result. Some clients give all of them one id, or none."""
-
-    def __init__(self) -> None:
-        self._by_id: defaultdict[str, deque[tuple[int, PastCall]]] = defaultdict(deque)
-        self._count = 0
-
-    def note(self, message: _Message) -> _Message:
-        for call in message.calls:  # an earlier message's call with this id will get no result now
-            self._by_id[call.id].clear()
-        return replace(message, calls=[self._note(call) for call in message.calls])
-
-    def answer(self, results: Iterable[_Message]) -> Iterator[_Message]:
-        """The results in the order of their calls, which is all that most templates go by."""
-        placed = sorted(map(self._place, results), key=lambda pair: pair[0])
-        return (result for _, result in placed)
-
-    def _note(self, call: PastCall) -> PastCall:
-        namesakes = self._by_id[call.id]
-        if namesakes:
-            call = call._replace(id=_short_id(f"{call.id} {self._count}"))
-        namesakes.append((self._count, call))
-        self._count += 1
-        return call
-
-    def _place(self, result: _Message) -> tuple[int, _Message]:
-        if not self._by_id[result.call_id]:
-            return self._count, result
-        place, call = self._by_id[result.call_id].popleft()
-        return place, replace(result, call_id=call.id, name=call.name)
-
-
-def _escape(message: Message, escaper: Escaper, form: Calls) -> _Message:
-    escape = escaper.escape
-    return _Message(
-        message.role,
-        escape(message.content),
-        escape(message.reasoning),
-        [
-            PastCall(_fit(escape(call.id), form), escape(call.name), escape(_parse_arguments(call)))
-            for call in message.tool_calls
-        ],
-        _fit(escape(message.tool_call_id), form),
-        escape(message.name),
-    )
-
-
-def _fit(call_id: str, form: Calls) -> str:
-    """A dialect that writes ids wants nine letters or digits."""
-    writes_ids = ID in form.heads[0] + form.tail
-    return _short_id(call_id) if writes_ids and not re.fullmatch(ID_PATTERN, call_id) else call_id
-
-
-def _short_id(text: str) -> str:
-    return hashlib.sha256(ascii(text).encode()).hexdigest()[:9]
+    # A result that names no id answers the first call that has no other.
+    nameless = iter([result for result in others if not result.call_id])
+    for place, (_, call) in enumerate(calls):
+        if answer := placed.get(place) or next(nameless, None):
+            yield replace(answer, call_id=call.id, name=call.name)
+    yield from nameless
+    yield from (replace(result, call_id="") for result in others if result.call_id)
 
 
 def _parse_arguments(call: ToolCall) -> dict[str, Any]:

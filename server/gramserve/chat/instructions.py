@@ -34,8 +34,13 @@ def tool_schema(name: str, parameters: Any) -> str:
 
 def tool_results(results: Sequence[tuple[str, str]]) -> str:
     """`results` holds each tool's name and what it returned."""
-    lines = "".join(f"The tool {name} returned: {text}\n" for name, text in results)
+    tools = ((f"The tool {name}" if name else "A tool", text) for name, text in results)
+    lines = "".join(f"{tool} returned: {text}\n" for tool, text in tools)
     return f"{lines}\nTell me the result in plain words, unless my request needs another tool."
+
+
+def spoken_by(name: str, text: str) -> str:
+    return f"{name}: {text}"
 
 
 def response_schema(schema: Any) -> str:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 
+import grammask
 from gramserve.chat.arguments import read_arguments
 from gramserve.chat.cursor import Cursor, Markers, Waiting
-from gramserve.chat.dialects import ID, ID_PATTERN, NAME, NAME_CHARACTER, Calls
-from gramserve.chat.grammar import ReplySpec, calls_constraint
+from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Reasoning
+from gramserve.chat.grammar import BLANKS, MAX_BLANKS, ReplySpec, calls_constraint
 
 
 @dataclass(frozen=True)
@@ -84,48 +86,108 @@ class _Reading:
 
     def reply(self) -> Waiting[None]:
         spec, cursor = self._spec, self._cursor
-        thought = yield from self._reasoning()
-        if spec.dialect.reasoning and (thought or spec.after_thinking):
-            if spec.is_prose:
-                yield from self._skip_newlines()
-            else:
-                yield from cursor.take(Markers([spec.dialect.reasoning.gap]))
+        lead = (yield from self._reasoning(spec.thinking)) if spec.thinking else None
+        if spec.is_prose and (lead is not None or spec.lead):
+            yield from self._lead_of_prose(spec.lead if lead is None else lead)
+        else:
+            yield from cursor.take(Markers([spec.lead if lead is None else lead]))
 
         if spec.is_prose:
-            yield from self._prose(spec.triggers)
+            yield from self._prose()
         elif spec.must_call or (yield from self._preamble()) or (yield from self._call_is_next()):
             yield from self._read_calls()
         else:
             opening = Markers([spec.dialect.answer_opening])
             if opening and not (yield from cursor.take(opening)):
                 return  # cut short
-            if spec.answer is None:
-                yield from self._prose(())
+            yield from self._prose() if spec.answer is None else self._answer(spec.answer)
+
+    def _reasoning(self, thinking: Reasoning) -> Waiting[str | None]:
+        """Returns the gap that is due after the thought, or None if there was none."""
+        spec, cursor = self._spec, self._cursor
+        if not spec.in_thinking:
+            # Any amount, unless it could be the start of a constrained answer.
+            blanks = yield from self._skip(BLANKS, MAX_BLANKS if spec.answer else None)
+            marker = yield from cursor.take(Markers(spec.thinking_starts))
+            if not marker:
+                cursor.put_back(blanks)
+                return None
+            if marker == thinking.closing:
+                return thinking.due_after(marker)
+
+        yield from self._skip("\n")
+        triggers = spec.triggers_in_thought
+        markers = _after_blanks([thinking.closing, *triggers])
+        while (found := (yield from cursor.until(markers, self._thought))).lstrip("\n") in triggers:
+            start = triggers[found.lstrip("\n")]
+            if (yield from self._only_calls_follow(start)):
+                cursor.put_back(start)
+                yield from self._read_calls()
+                yield from cursor.until(Markers([]), lambda _: None)
             else:
-                yield from cursor.until(Markers([]), self._content)
+                self._thought(found)
+        return thinking.gap
 
-    def _reasoning(self) -> Waiting[bool]:
-        thinking = self._spec.thinking
-        if thinking is None:
-            return False
-        openings = Markers(self._spec.thinking_openings)
-        if self._spec.in_thinking or (yield from self._cursor.take(openings)):
-            yield from self._skip_newlines()
-            yield from self._cursor.until(_after_newlines(thinking.closing), self._thought)
-            return True
-        return False
+    def _only_calls_follow(self, start: str) -> Waiting[bool]:
+        """Looks ahead, until the text is no longer calls or the reply ends."""
+        calls, seen = self._calls_matcher.copy(), []
+        fits = calls.advance_bytes(start.encode())
+        while fits and (character := (yield from self._cursor.character())):
+            seen.append(character)
+            fits = calls.advance_bytes(character.encode())
+        self._cursor.put_back("".join(seen))
+        return fits and calls.can_end()
 
-    def _skip_newlines(self) -> Waiting[None]:
-        while (character := (yield from self._cursor.character())) == "\n":
-            pass
-        self._cursor.put_back(character)
+    @cached_property
+    def _calls_matcher(self) -> grammask.Matcher:
+        return self._spec.matcher(calls_constraint(self._spec))
 
-    def _prose(self, triggers: tuple[str, ...]) -> Waiting[None]:
-        markers = _after_newlines(*triggers, self._spec.dialect.turn_end)
+    def _lead_of_prose(self, lead: str) -> Waiting[None]:
+        if lead.strip("\n"):
+            yield from self._cursor.take(Markers([lead]))
+        yield from self._skip("\n")
+
+    def _skip(self, characters: str, most: int | None = None) -> Waiting[str]:
+        """Returns what it passed."""
+        passed: list[str] = []
+        while len(passed) != most and (character := (yield from self._cursor.character())):
+            if character not in characters:
+                self._cursor.put_back(character)
+                break
+            passed.append(character)
+        return "".join(passed)
+
+    def _prose(self) -> Waiting[None]:
+        dialect, triggers = self._spec.dialect, self._spec.triggers
+        margin = dialect.calls.margin
+        markers = _after_blanks([*triggers, dialect.turn_end], margin)
         found = yield from self._cursor.until(markers, self._content)
-        if (trigger := found.lstrip("\n")) in triggers:
-            self._cursor.put_back(trigger)
+        found = next((m for m in (found.lstrip("\n"), found.lstrip()) if m in triggers), None) or (
+            found and dialect.turn_end
+        )
+        if found and found not in triggers:  # a trigger may go on from the end of a turn
+            longer = Markers(each.removeprefix(found) for each in triggers if each.startswith(found))
+            found += yield from self._cursor.take(longer)
+        if found in triggers:
+            self._cursor.put_back(triggers[found])
             yield from self._read_calls()
+
+    def _answer(self, constraint: grammask.Constraint) -> Waiting[None]:
+        """The end of the turn is text like any other, until the answer before it is whole."""
+        ending, unchecked = Markers([self._spec.dialect.turn_end]), []
+        matcher = None
+
+        def emit(text: str) -> None:
+            self._content(text)
+            if ending:
+                unchecked.append(text)
+
+        while found := (yield from self._cursor.until(ending, emit)):
+            matcher = matcher or self._spec.matcher(constraint)
+            if matcher.advance_bytes("".join(unchecked).encode()) and matcher.can_end():
+                return
+            unchecked.clear()
+            emit(found)
 
     def _preamble(self) -> Waiting[bool]:
         opening, closing = self._spec.preamble or ("", "")
@@ -137,7 +199,7 @@ class _Reading:
     def _call_is_next(self) -> Waiting[bool]:
         """Looks ahead until the text fits only the answer or only calls. A tie goes to calls."""
         spec, cursor = self._spec, self._cursor
-        trigger = yield from cursor.take(Markers(spec.triggers))
+        trigger = yield from cursor.take(Markers(spec.call_starts))
         cursor.put_back(trigger)
         if not trigger or spec.answer is None or spec.dialect.answer_opening:
             return bool(trigger)
@@ -145,7 +207,7 @@ class _Reading:
         if not answer.copy().advance_bytes(trigger.encode()):
             return True
 
-        calls = spec.matcher(calls_constraint(spec))
+        calls = self._calls_matcher.copy()
         seen = []
         while character := (yield from cursor.character()):
             seen.append(character)
@@ -158,7 +220,9 @@ class _Reading:
         return fits_calls
 
     def _read_calls(self) -> Waiting[None]:
-        while (name := (yield from self._next_head())) in self._spec.tools:
+        while name := (yield from self._next_head()):
+            if self._spec.dialect.calls.arguments is None:
+                yield from self._skip(BLANKS)
             call_id = f"call_{secrets.token_hex(12)}"
             self._deltas.append(CallStart(self._calls, call_id, name, self._cursor.position))
             self._calls += 1
@@ -166,17 +230,14 @@ class _Reading:
 
     def _next_head(self) -> Waiting[str]:
         """Reads the fixed text before a call's arguments. Returns the tool's name, if any."""
-        calls = self._spec.dialect.calls
-        before = calls.separator if self._calls else calls.opening + calls.before_first
-        if before is None:
-            return ""
-        pattern = _head_pattern(calls, before)
+        patterns = _head_patterns(self._spec.dialect.calls, is_first=not self._calls)
         text = ""
-        while character := (yield from self._cursor.character()):
+        while patterns and (character := (yield from self._cursor.character())):
             text += character
-            if (found := pattern.search(text)) and (name := found[found.lastindex or 0]):
-                self._cursor.put_back(text[found.end() :])
-                return name
+            for pattern in patterns:
+                if (found := pattern.match(text)) and found["name"] in self._spec.tools:
+                    self._cursor.put_back(text[found.end() :])
+                    return found["name"]
         return ""
 
     def _thought(self, text: str) -> None:
@@ -189,19 +250,32 @@ class _Reading:
         self._deltas.append(ArgumentsDelta(self._calls - 1, text))
 
 
-def _after_newlines(*markers: str) -> Markers:
-    """The line breaks that set a marker apart are no part of the text before it."""
-    return Markers(gap + marker for marker in markers if marker for gap in ("", "\n", "\n\n"))
+def _after_blanks(markers: Iterable[str], margin: str = "") -> Markers:
+    """The white space that sets a marker apart is no part of the text before it."""
+    gaps = {"", "\n", "\n\n", margin}
+    return Markers(gap + marker for marker in markers if marker for gap in gaps)
 
 
 @cache
-def _head_pattern(calls: Calls, before: str) -> re.Pattern[str]:
-    name = f"({NAME_CHARACTER}+)(?!{NAME_CHARACTER})(?=.)"  # whole once something else follows
-    heads = (
-        re.escape(before + head).replace(re.escape(NAME), name).replace(re.escape(ID), ID_PATTERN)
-        for head in calls.heads
-    )
-    return re.compile("|".join(heads), re.DOTALL)
+def _head_patterns(calls: Calls, is_first: bool) -> list[re.Pattern[str]]:
+    if is_first:
+        befores = [calls.opening + calls.before_first]
+    else:
+        befores = [tail + calls.separator for tail in calls.tails if calls.separator is not None]
+    return [_pattern(calls, before + head) for before in befores for head in calls.heads]
+
+
+def _pattern(calls: Calls, fixed: str) -> re.Pattern[str]:
+    names = iter([f"(?P<name>{NAME_CHARACTER}+)"])
+
+    def of(part: str) -> str:
+        if part == NAME:
+            return next(names, "(?P=name)")
+        return calls.pattern_of(part) if PLACEHOLDER.fullmatch(part) else re.escape(part)
+
+    # A name at the very end is whole once something else follows.
+    following = f"(?!{NAME_CHARACTER})(?=.)" if fixed.endswith(NAME) else ""
+    return re.compile(r"\s*" + "".join(map(of, PLACEHOLDER.split(fixed))) + following, re.DOTALL)
 
 
 def _joined(deltas: list[Delta]) -> list[Delta]:

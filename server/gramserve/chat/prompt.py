@@ -9,23 +9,24 @@ from typing import Any
 import grammask
 from gramserve.chat import instructions
 from gramserve.chat.conversation import ChatError, Conversation, Tool
-from gramserve.chat.detect import find_abilities
-from gramserve.chat.dialects import GENERIC, Dialect
+from gramserve.chat.derive import Findings
+from gramserve.chat.derive.abilities import find_abilities, tools_with_losses
+from gramserve.chat.dialects import GENERIC
 from gramserve.chat.escaping import Escaper
 from gramserve.chat.history import History
 from gramserve.chat.outline import Outline
-from gramserve.chat.template import Template
+from gramserve.chat.renderer import Renderer
 
 _OUR_VARIABLES = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
 
 
 class Prompter:
-    def __init__(self, template: Template, escaper: Escaper, dialect: Dialect) -> None:
-        self._template = template
+    def __init__(self, renderer: Renderer, escaper: Escaper, findings: Findings) -> None:
+        self._renderer = renderer
         self._escaper = escaper
-        self._dialect = dialect
-        self._abilities = find_abilities(template, dialect)
-        self._history = History(escaper, dialect, self._abilities)
+        self._calls, self._switch = findings.dialect.calls, findings.switch
+        self.abilities = find_abilities(renderer, findings.dialect)
+        self._history = History(escaper, self._calls, self.abilities)
 
     def write(self, conversation: Conversation) -> str:
         """The prompt, still escaped."""
@@ -34,7 +35,7 @@ class Prompter:
         # A model that is shown tools it may not call tends to write a broken call.
         tools = () if conversation.tool_choice == "none" else conversation.tools
         try:
-            if tools and self._abilities.tool_list:
+            if tools and self.abilities.tool_list:
                 # A template may fail on a valid schema, as Hermes's does on a nullable type.
                 with suppress(ChatError):
                     return self._render(conversation, for_template=tools)
@@ -48,60 +49,44 @@ class Prompter:
         for_template: tuple[Tool, ...] = (),
         in_our_words: tuple[Tool, ...] = (),
     ) -> str:
-        escape, calls = self._escaper.escape, self._dialect.calls
-        variables = {**escape(_options(conversation)), "add_generation_prompt": True}
-        if for_template:
-            listed = [{"type": "function", "function": _function(tool)} for tool in for_template]
-            variables["tools"] = escape(listed)
-        elif self._abilities.none_for_no_tools:
-            variables["tools"] = None
-
+        escape = self._escaper.escape
+        functions = escape(list(map(_function, for_template)))
         additions = []
         if in_our_words:
-            additions.append(
-                instructions.tool_list(escape(list(map(_function, in_our_words))), calls)
-            )
-        if not self._abilities.whole_schemas:
+            listed = escape(list(map(_function, in_our_words)))
+            additions.append(instructions.tool_list(listed, self._calls))
+        if functions and not self.abilities.whole_schemas:
             additions += (
-                instructions.tool_schema(escape(tool.name), escape(tool.parameters))
-                for tool in for_template
-                if tool.parameters and _outgrows_a_summary(tool.parameters)
+                instructions.tool_schema(function["name"], function["parameters"])
+                for function in tools_with_losses(self._renderer, functions)
             )
         additions += map(escape, _about_values(conversation, for_template or in_our_words))
-        variables["messages"] = self._history.for_template(
+        messages = self._history.for_template(
             conversation.messages,
             additions,
-            acknowledge=bool(in_our_words) and calls == GENERIC.calls,
+            acknowledge=bool(in_our_words) and self._calls == GENERIC.calls,
         )
-        return self._template.render(variables)
+        return self._renderer.render(messages, functions, escape(self._options(conversation)))
 
-
-def _options(conversation: Conversation) -> dict[str, Any]:
-    options = {k: v for k, v in conversation.template_kwargs.items() if v is not None}
-    for name in _OUR_VARIABLES:
-        if name in options:
-            raise ChatError(f"chat_template_kwargs cannot set {name!r}.", "chat_template_kwargs")
-    if not isinstance(options.get("enable_thinking", True), bool):
-        raise ChatError("enable_thinking must be true or false.", "chat_template_kwargs")
-    if conversation.wants_thinking is not None:
-        options["enable_thinking"] = conversation.wants_thinking
-    if conversation.reasoning_effort not in (None, "none"):
-        options.setdefault("reasoning_effort", conversation.reasoning_effort)
-    return options
+    def _options(self, conversation: Conversation) -> dict[str, Any]:
+        options = {k: v for k, v in conversation.template_kwargs.items() if v is not None}
+        for name in _OUR_VARIABLES:
+            if name in options:
+                message = f"chat_template_kwargs cannot set {name!r}."
+                raise ChatError(message, "chat_template_kwargs")
+        if not isinstance(options.get("enable_thinking", True), bool):
+            raise ChatError("enable_thinking must be true or false.", "chat_template_kwargs")
+        if conversation.reasoning_effort not in (None, "none"):
+            options.setdefault("reasoning_effort", conversation.reasoning_effort)
+        if (wanted := conversation.wants_thinking) is None:
+            return options
+        switch = self._switch.on if wanted else self._switch.off
+        return {**switch, **options, "enable_thinking": wanted}
 
 
 def _function(tool: Tool) -> dict[str, Any]:
     parameters = tool.parameters or {"type": "object", "properties": {}}
     return {"name": tool.name, "description": tool.description, "parameters": parameters}
-
-
-def _outgrows_a_summary(parameters: Mapping[str, Any]) -> bool:
-    """Whether it has definitions, or descriptions below those of its own properties."""
-    if "$defs" in parameters or "definitions" in parameters:
-        return True
-    properties = parameters.get("properties")
-    schemas = properties.values() if isinstance(properties, Mapping) else ()
-    return any(_has_description(list(s.values())) for s in schemas if isinstance(s, Mapping))
 
 
 def _about_values(conversation: Conversation, tools: tuple[Tool, ...]) -> list[str]:

@@ -9,10 +9,10 @@ from __future__ import annotations
 import json
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2 import nodes
@@ -52,20 +52,26 @@ class _TokenizerConfig(BaseModel):
     chat_template: str | list[_NamedTemplate]
 
 
-def read_template(path: Path) -> str:
-    """The source in a Jinja file, or in Hugging Face's tokenizer_config.json."""
+class Sources(NamedTuple):
+    """A model's templates, in Jinja. Some publishers ship a second one for requests with tools."""
+
+    default: str
+    tool_use: str | None = None
+
+
+def read_template(path: Path) -> Sources:
+    """From a Jinja file, or from Hugging Face's tokenizer_config.json."""
     try:
-        source = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise ChatError(f"Cannot read the chat template {path} as UTF-8: {error}") from error
-    if _JSON_OBJECT.match(source):
-        source = _template_in_json(source, path)
-    if "{{" not in source:
+    sources = _templates_in_json(text, path) if _JSON_OBJECT.match(text) else Sources(text)
+    if "{{" not in sources.default:
         raise ChatError(f"{path} is not a Jinja chat template: it prints no message.")
-    return source
+    return sources
 
 
-def _template_in_json(text: str, path: Path) -> str:
+def _templates_in_json(text: str, path: Path) -> Sources:
     try:
         found = _TokenizerConfig.model_validate_json(text).chat_template
     except ValidationError as error:
@@ -74,7 +80,7 @@ def _template_in_json(text: str, path: Path) -> str:
     named = {"default": found} if isinstance(found, str) else {t.name: t.template for t in found}
     if "default" not in named:
         raise ChatError(f"{path} has no chat_template named 'default'.")
-    return named["default"]
+    return Sources(named["default"], named.get("tool_use"))
 
 
 class Template:
@@ -83,7 +89,11 @@ class Template:
         self._escaper = escaper
         sandbox = _Sandbox(escaper)
         try:
-            tree = _SeeThrough(escaper).visit(sandbox.parse(source))
+            tree = sandbox.parse(source)
+            # Each in the order of first use: what it may take as input, and may compare that with.
+            self.names = list(dict.fromkeys(name.name for name in tree.find_all(nodes.Name)))
+            self.constants = list(dict.fromkeys(c.value for c in tree.find_all(nodes.Const)))
+            tree = _SeeThrough(escaper).visit(tree)
             self._template = sandbox.from_string(
                 tree.set_environment(sandbox), {"bos_token": bos_text, "eos_token": eos_text}
             )
@@ -93,7 +103,7 @@ class Template:
 
     def render(self, variables: Mapping[str, Any]) -> str:
         try:
-            return self._template.render(variables)
+            return self._template.render({"datetime": _strftime_now("%b %d %Y"), **variables})
         except Exception as error:  # a template is foreign code, and may raise anything
             reason = self._escaper.reveal(str(error))
             message = f"The model's chat template refused the conversation: {reason}"
@@ -171,8 +181,15 @@ class _GenerationTag(Extension):
 
 def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
     """Plain JSON. Jinja's own filter sorts keys and escapes HTML."""
-    text = json.dumps(value, ensure_ascii=False, **layout)
+    text = json.dumps(value, ensure_ascii=False, default=_as_list, **layout)
     return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text) if ensure_ascii else text
+
+
+def _as_list(value: Any) -> list[Any]:
+    """Filters such as `map` give generators."""
+    if not isinstance(value, Iterator):
+        raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
+    return list(value)
 
 
 def _raise_exception(message: str) -> NoReturn:

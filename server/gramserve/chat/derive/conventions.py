@@ -1,0 +1,87 @@
+"""Finds the shape in which a template wants its input, by trying the shapes that are in use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import product
+
+from gramserve.chat.derive.samples import (
+    ANSWER,
+    ASSISTANT,
+    CALL,
+    DESCRIPTION,
+    FUNCTIONS,
+    KEY,
+    QUESTION,
+    THOUGHT,
+    USER,
+    after_question,
+    caller,
+    sample,
+)
+from gramserve.chat.renderer import THINKING_PART, Renderer
+from gramserve.chat.template import Template
+
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan", THINKING_PART)
+
+
+def find_conventions(template: Template) -> Renderer:
+    renderer = Renderer(template)
+    for find in (_tools, _question, _reasoning, _calls):
+        renderer = find(renderer)
+    return renderer
+
+
+def _tools(renderer: Renderer) -> Renderer:
+    names = [name for name in renderer.template.names if re.search("tools|functions", name)]
+    shapes = (
+        replace(renderer, tools_variable=name, tools_as_json=as_json)
+        for name, as_json in product(["tools", *names], (False, True))
+    )
+    return _first(shapes, lambda each: DESCRIPTION in sample(each, [USER], FUNCTIONS)) or renderer
+
+
+def _question(renderer: Renderer) -> Renderer:
+    """Llama takes an empty list for tools, and others raise on anything else."""
+    name, empty = renderer.tools_variable, "[]" if renderer.tools_as_json else []
+    shapes = (
+        replace(renderer, user_parts=parts, no_tools=no_tools)
+        for parts, no_tools in product((False, True), ({name: None}, {}, {name: empty}))
+    )
+    return _first(shapes, lambda each: QUESTION in sample(each, [USER])) or renderer
+
+
+def _reasoning(renderer: Renderer) -> Renderer:
+    def shows_thought(each: Renderer) -> bool:
+        thinkers = replace(ASSISTANT, reasoning=THOUGHT), caller(CALL, reasoning=THOUGHT)
+        texts = (after_question(each, thinker, enable_thinking=True) for thinker in thinkers)
+        # A template that knows no parts may print the list itself.
+        return any(THOUGHT in text and not re.search("['\"]thinking['\"]", text) for text in texts)
+
+    shapes = (replace(renderer, reasoning_key=key) for key in _REASONING_KEYS)
+    thinker = _first(shapes, shows_thought)
+    if thinker is None:
+        return renderer
+    return replace(thinker, always_reasoning=ANSWER not in after_question(thinker, ASSISTANT))
+
+
+def _calls(renderer: Renderer) -> Renderer:
+    def written(each: Renderer) -> str:
+        return after_question(each, caller(CALL))
+
+    for as_json in (False, True):
+        shapes = (
+            replace(renderer, arguments_as_json=as_json, null_beside_calls=null)
+            for null in (False, True)
+        )
+        # Given the wrong shape, a template may print Python's repr, or JSON inside JSON.
+        fits = [each for each in shapes if re.search(f"(?<!')(?<!\\\\\"){KEY}", written(each))]
+        if fits:  # the longer text has a `None` in it, or an empty message
+            return min(fits, key=lambda each: len(written(each)))
+    return renderer
+
+
+def _first(shapes: Iterable[Renderer], fits: Callable[[Renderer], bool]) -> Renderer | None:
+    return next(filter(fits, shapes), None)

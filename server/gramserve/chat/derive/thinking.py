@@ -1,0 +1,153 @@
+"""Learns a template's markers for reasoning, and the variables that turn it on and off."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gramserve.chat.derive.atoms import Atoms, is_marker
+from gramserve.chat.derive.samples import (
+    ANSWER,
+    ASSISTANT,
+    CALL,
+    LATER_USER,
+    THOUGHT,
+    USER,
+    after_question,
+    caller,
+    sample,
+)
+from gramserve.chat.dialects import Reasoning
+from gramserve.chat.renderer import Renderer
+
+_ON, _OFF = {"enable_thinking": True, "thinking": True}, {"enable_thinking": False}
+_CLOSING_TAG = re.compile(r"[^\w\s]/\S+")
+
+
+class Switch(NamedTuple):
+    """The template variables for each setting. Both are empty if the template has no switch."""
+
+    on: Mapping[str, Any]
+    off: Mapping[str, Any]
+
+
+class Turns:
+    """The assistant's turns as the template writes them, each from where the model would start."""
+
+    def __init__(self, renderer: Renderer, atoms: Atoms) -> None:
+        self._renderer, self._atoms = renderer, atoms
+        self.past_answer = after_question(renderer, ASSISTANT, LATER_USER)
+        prompt = after_question(renderer, **_ON)
+        self._header = prompt.removesuffix(atoms.beyond(prompt, self.past_answer))
+
+    def leave_out(self, reasoning: Reasoning) -> None:
+        """A header that all turns share may hold a thought's markers, which are not its own."""
+        opening, closing = re.escape(reasoning.opening.strip()), re.escape(reasoning.closing)
+        alone = "" if reasoning.ends_any_message else f"|{closing}\\s*"
+        gap = re.escape(reasoning.gap.strip())
+        thought = rf"(?:{opening}\s*(?:{closing}\s*(?:{gap})?)?{alone})\Z"
+        self._header = re.sub(thought, "", self._header)
+
+    def of(self, rendered: str) -> str:
+        return self._atoms.beyond(rendered, self._header)
+
+
+def find_markers(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning | None:
+    """With the gap still to be found."""
+    found = (
+        _around_a_thought(renderer, atoms, turns)
+        or _in_the_prompt(renderer, atoms, turns)
+        or _cut_from_history(renderer, atoms)
+    )
+    if found is None:
+        return None
+    users_end = after_question(renderer, add_generation_prompt=False)
+    is_shared = found.closing in users_end.removesuffix(turns.of(users_end))
+    return replace(found, ends_any_message=is_shared)
+
+
+def with_thought(renderer: Renderer) -> tuple[str, str]:
+    """An answer and a call, each after a thought. Many templates show it before only one."""
+    answer, call = replace(ASSISTANT, reasoning=THOUGHT), caller(CALL, reasoning=THOUGHT)
+    return after_question(renderer, answer, **_ON), after_question(renderer, call, **_ON)
+
+
+def _around_a_thought(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning | None:
+    rendered = next((text for text in with_thought(renderer) if THOUGHT in text), None)
+    if rendered is None:
+        return None
+    before, _, after = rendered.partition(THOUGHT)
+    after = after.partition(ANSWER)[0].strip()
+    closing = atoms.first_marker(after)
+    opening = (
+        turns.of(before).strip()
+        or turns.of(after_question(renderer, **_ON)).strip()
+        or next(
+            (
+                suffix
+                for suffix in atoms.suffixes(before.rstrip())
+                if is_marker(suffix) and not suffix[0].isalnum() and not after.endswith(suffix)
+            ),
+            "",
+        )
+    )
+    return Reasoning(opening, closing) if opening and closing else None
+
+
+def _in_the_prompt(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning | None:
+    """The generation prompt may open a thought, or hold an empty one."""
+    for variables in (_OFF, _ON):
+        ending = turns.of(after_question(renderer, **variables))
+        match [atom for atom in atoms.of(ending) if not atom.isspace()]:
+            case [opening, closing] if is_marker(opening) and is_marker(closing):
+                return Reasoning(opening, closing)
+            case [tag] if is_marker(tag):
+                name = tag[1:].removeprefix("/")
+                pair = tag[0] + name, f"{tag[0]}/{name}"
+                if all(each in renderer.template.source for each in pair):
+                    return Reasoning(*pair)
+    return None
+
+
+def _cut_from_history(renderer: Renderer, atoms: Atoms) -> Reasoning | None:
+    """Older templates expect the thought in the content, and cut it from past answers."""
+    texts = (each for each in renderer.template.constants if isinstance(each, str))
+    for closing in filter(_CLOSING_TAG.fullmatch, texts):
+        opening = closing.replace("/", "", 1)
+        thinker = replace(ASSISTANT, content=opening + THOUGHT + closing + ANSWER)
+        rendered = after_question(renderer, thinker, LATER_USER, ASSISTANT, LATER_USER)
+        if rendered.count(ANSWER) == 2 and THOUGHT not in rendered:
+            return Reasoning(opening, closing)
+    return None
+
+
+def find_switch(renderer: Renderer, reasoning: Reasoning | None) -> Switch:
+    def prompt(variables: Mapping[str, Any]) -> str:
+        return sample(renderer, [USER], **variables)
+
+    for name in ("enable_thinking", "thinking"):
+        if "" != prompt({name: True}) != prompt({name: False}) != "":
+            return Switch({name: True}, {name: False})
+    if reasoning is None:
+        return Switch({}, {})
+
+    # Any other variable is known by what it does to the end of the prompt.
+    template, default = renderer.template, prompt({})
+    names = [name for name in template.names if re.search("think|reason", name)]
+    words = [each for each in template.constants if re.fullmatch("[a-z_]{2,12}", str(each))]
+    settings = [{name: value} for value in (True, False, *words) for name in names]
+    changed = [(each, text) for each in settings if (text := prompt(each)) not in ("", default)]
+    on = (each for each, text in changed if reasoning.is_open_in(text))
+    off = (each for each, text in changed if reasoning.due_after(text) is not None)
+    return Switch(
+        {} if reasoning.is_open_in(default) else next(on, {}),
+        {} if reasoning.due_after(default) is not None else next(off, {}),
+    )
+
+
+def thinks_by_default(renderer: Renderer, reasoning: Reasoning, switch: Switch) -> bool:
+    default = sample(renderer, [USER])
+    is_off = switch.off and default == sample(renderer, [USER], **switch.off)
+    return not is_off and reasoning.due_after(default) is None
