@@ -34,6 +34,11 @@ class Tagged:
 
     A string value is raw text that never holds `after_value`. Any other value is JSON, or with
     `python_scalars` also a bare `True`, `False` or `None`, as some templates write them.
+
+    `labels` gives each of JSON's six types the text between `after_key` and a value of that type.
+    With `python_literals`, which implies `python_scalars`, an array or object may also be written
+    as in Python. A string may stand between the two texts of `verbatim`, and then ends only where
+    the second is followed by `after_value`. No other string begins with the first.
     """
 
     before_key: str
@@ -41,6 +46,32 @@ class Tagged:
     after_value: str
     separator: str = ""
     python_scalars: bool = False
+    _: KW_ONLY
+    labels: tuple[tuple[str, str], ...] = ()
+    python_literals: bool = False
+    verbatim: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class NestedTags:
+    """Writes each member, at any depth, between an opening and a closing tag that hold its key.
+
+    The items of an array have the key `item`. Scalars are raw, and a string holds no tag. A key
+    that the schema does not name may be closed by any key.
+    """
+
+    before_key: str
+    after_key: str
+    before_closing_key: str
+    item: str
+
+
+@dataclass(frozen=True)
+class PythonKeywords:
+    """Writes an object as the inside of a Python call: `city="Paris", days=[1, 2]`.
+
+    A key is raw text up to `=`. A value is a Python literal, JSON, or a mix of the two.
+    """
 
 
 @dataclass(frozen=True)
@@ -52,6 +83,10 @@ class BareKeys:
 
     quote: str
     python_scalars: bool = False
+
+
+Variant = Tagged | NestedTags | PythonKeywords | BareKeys
+"""A notation other than JSON."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +102,7 @@ class JsonSchema:
     extra_keys: Literal["allow", "omit"] = "allow"
     _: KW_ONLY
     strict: bool = True
-    notation: Tagged | BareKeys | None = None
+    notation: Variant | None = None
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ from grammask import (
     Gbnf,
     JsonSchema,
     Lazy,
+    NestedTags,
     Pattern,
+    PythonKeywords,
     Regex,
     Repeat,
     Sequence,
@@ -174,10 +176,16 @@ SCHEMAS = [
     {"type": "string", "not": {"pattern": "^[^é]*$"}, "maxLength": 2},
     {"type": "object", "propertyNames": {"pattern": "^[aé7]$"}, "minProperties": 2},
 ]
+LABELS = tuple(
+    zip(["string", "number", "boolean", "null", "array", "object"], "a7bb:{", strict=True)
+)
 CONSTRAINTS = [
     *(JsonSchema(schema) for schema in SCHEMAS),
     JsonSchema(RECORD, "single_line", "any"),
     JsonSchema(RECORD, notation=Tagged("<", ">", "</t>", ",")),
+    JsonSchema(RECORD, notation=Tagged("<", ">", "</t>", labels=LABELS, verbatim=("[", "]"))),
+    JsonSchema(RECORD, notation=NestedTags("<", ">", "</", "b")),
+    JsonSchema(RECORD, "single_line", notation=PythonKeywords()),
     JsonSchema(RECORD, "single_line", notation=BareKeys("é")),
     Regex(r"(a.é|b[è🦉]|1(?=.*7)\w{3})+\b,?"),
     Gbnf('root ::= "[" root ("," root)* "]" | "aé" | "b" [^a]{2} "7" | "1"'),

@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 import grammask
-from grammask import BareKeys, JsonSchema, Tagged
+from grammask import BareKeys, JsonSchema, NestedTags, PythonKeywords, Tagged
 from grammask.schema import formats
 from tests.grammask.support import accepts, after, allowed_pieces, compiled, exact_walk
 from tests.oracle import violation
@@ -400,6 +400,21 @@ CALL = {
             ["<s></t><n>None</t>"],
             ["<s></t><n>none</t>"],
         ),
+        (
+            Tagged("<", ">", "</t>", python_literals=True, verbatim=("[[", "]]")),
+            ["<s>[[</t>]]</t><n>['a',\"b\"]</t>", "<s>[</t><n>None</t>"],
+            ["<s>[[a</t>", "<s>[[ten letters]]</t>", "<s></t><n>[a]</t>"],
+        ),
+        (
+            NestedTags("<", ">", "</", "t"),
+            ["<s>a</s><n><t></t><t>1</t></n>", "<n></n><s></s>", "<n>null</n><s></s>"],
+            ["<s>a</n>", "<s><t></t></s>", "<s></s><n><s></s></n>"],
+        ),
+        (
+            PythonKeywords(),
+            ["s='\\x01\"\n',n=None", 'n=[\'a\',"b"],s="\'"'],
+            ["s='ten letters'", "s=a", "s='',", "n=[]"],
+        ),
         (BareKeys("<q>"), ['{n:[<q>"\n<q>],s:<q><<q>}'], ['{"s":"a"}', "{s:<q>a<q>b<q>}"]),
     ],
 )
@@ -408,3 +423,27 @@ def test_notations_keep_the_whole_schema(notation, allowed, others):
     assert taken(constraint, allowed + others) == allowed
     for seed in range(5):
         assert taken(constraint, [exact_walk(compiled(constraint), random.Random(seed), steps=15)])
+
+
+@pytest.mark.parametrize("notation", [PythonKeywords(), NestedTags("<", ">", "</", "t")])
+def test_masks_are_exact_where_no_key_or_item_may_come_twice(notation):
+    unique = {"type": "array", "items": {"enum": ["a", "ab", 1]}, "uniqueItems": True}
+    keys = {"type": "object", "propertyNames": {"pattern": "^[ab]$"}, "minProperties": 2}
+    schema = {"properties": {"a": unique | {"minItems": 3}, "b": keys}, "required": ["a", "b"]}
+    constraint = JsonSchema(schema, "compact", notation=notation)
+    for seed in range(4):
+        assert taken(constraint, [exact_walk(compiled(constraint), random.Random(seed))])
+
+
+@pytest.mark.parametrize(
+    "notation",
+    [
+        Tagged("<", ">", "</t>", labels=(("string", "s"),)),
+        Tagged("<", ">", "</t>", verbatim=("", "]")),
+        NestedTags("<", ">", "<", "t"),
+        NestedTags("<<", ">", "<</", "t"),
+    ],
+)
+def test_a_notation_that_could_not_be_read_is_refused(notation):
+    with pytest.raises(grammask.ConstraintError, match=r"must|needs"):
+        compiled(JsonSchema(CALL, notation=notation))

@@ -1,4 +1,4 @@
-"""How characters are written as bytes: UTF-8, or the inside of a JSON string."""
+"""How characters are written as bytes: UTF-8, or the inside of a JSON or Python string."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from grammask.automata.charset import CharSet
 from grammask.memo import Memo
 
 DELIMITER = 0x110000
-"""Not a character: the quote around a JSON string, as opposed to an escaped one inside it."""
+"""Not a character: the quote around a string, as opposed to an escaped one inside it."""
 
 Spelling = tuple[bytes, ...]
 """The bytes allowed at each position. One spelling covers a whole range of characters."""
@@ -22,6 +22,9 @@ _SPELLING_BYTES = 250
 
 _SHORT_ESCAPES = dict(zip(b'"\\\b\f\n\r\t', b'"\\bfnrt', strict=True))
 _MUST_ESCAPE = charset.union([charset.span(0, 0x1F), charset.of('"\\')])
+_REPR_ESCAPES = dict(zip(b"'\\\n\r\t", b"'\\nrt", strict=True))
+_PYTHON_ESCAPES = _SHORT_ESCAPES | _REPR_ESCAPES | dict(zip(b"\a\v", b"av", strict=True))
+_CONTROLS = charset.span(0, 0x1F)
 _PRINTABLE_ASCII = charset.span(0x20, 0x7E)
 _UTF8_FORMS = ((0, 0x7F, 0), (0x80, 0x7FF, 0xC0), (0x800, 0xFFFF, 0xE0), (0x10000, 0x10FFFF, 0xF0))
 
@@ -36,29 +39,62 @@ class Encoding(Enum):
     """Printable ASCII never as `\\u00XX`, where a model hemmed in by a pattern would flee."""
     CANONICAL_JSON = auto()
     """One spelling for each character, that of `json.dumps`, so equal strings have equal bytes."""
+    SINGLE_QUOTED = auto()
+    DOUBLE_QUOTED = auto()
+    """As `READABLE_JSON`, with Python's escapes too, and with raw tabs and line breaks."""
+    CANONICAL_SINGLE_QUOTED = auto()
+    """One spelling for each character. Between double quotes, JSON's serves for Python too."""
 
     __hash__ = object.__hash__  # it is in many keys, and Enum's own is written in Python
 
     def spellings(self, chars: CharSet) -> Iterator[Spelling]:
         if self in (Encoding.UTF8, Encoding.LOSSY_UTF8):
-            yield from _utf8(chars)
-            return
+            return _utf8(chars)
+        if self in (Encoding.JSON, Encoding.READABLE_JSON, Encoding.CANONICAL_JSON):
+            return self._in_json(chars)
+        return self._in_python(chars)
+
+    def _in_json(self, chars: CharSet) -> Iterator[Spelling]:
         if charset.contains(chars, DELIMITER):
             yield (b'"',)
         yield from _utf8(charset.difference(chars, _MUST_ESCAPE))
-        for code, letter in _SHORT_ESCAPES.items():
-            if charset.contains(chars, code):
-                yield (b"\\", bytes([letter]))
+        yield from _short_escapes(chars, _SHORT_ESCAPES)
         if self is Encoding.CANONICAL_JSON:
-            for code in range(0x20):
-                if code not in _SHORT_ESCAPES and charset.contains(chars, code):
-                    yield tuple(bytes([byte]) for byte in b"\\u%04x" % code)
+            yield from _other_controls(chars, _SHORT_ESCAPES, b"\\u%04x")
             return
         if charset.contains(chars, ord("/")):
             yield (b"\\", b"/")
         if self is Encoding.READABLE_JSON:
             chars = charset.difference(chars, _PRINTABLE_ASCII)
         yield from _unicode_escapes(chars)
+
+    def _in_python(self, chars: CharSet) -> Iterator[Spelling]:
+        quote = '"' if self is Encoding.DOUBLE_QUOTED else "'"
+        if charset.contains(chars, DELIMITER):
+            yield (quote.encode(),)
+        must_escape = charset.union([_CONTROLS, charset.of(quote + "\\")])
+        yield from _utf8(charset.difference(chars, must_escape))
+        if self is Encoding.CANONICAL_SINGLE_QUOTED:
+            yield from _short_escapes(chars, _REPR_ESCAPES)
+            yield from _other_controls(chars, _REPR_ESCAPES, b"\\x%02x")
+            return
+        yield from _utf8(charset.intersection(chars, charset.of("\t\n")))
+        yield from _short_escapes(chars, _PYTHON_ESCAPES)
+        if quote == '"' and charset.contains(chars, ord("/")):
+            yield (b"\\", b"/")
+        chars = charset.difference(chars, _PRINTABLE_ASCII)
+        yield from _unicode_escapes(chars)
+        for letter, width, highest in ((b"x", 2, 0xFF), (b"U", 8, 0x10FFFF)):
+            for first, last in _within(chars, 0, highest):
+                yield from _hex_escapes(first, last, letter, width)
+
+
+_ESCAPING_ALL = (
+    Encoding.JSON,
+    Encoding.READABLE_JSON,
+    Encoding.SINGLE_QUOTED,
+    Encoding.DOUBLE_QUOTED,
+)
 
 
 class Speller(NamedTuple):
@@ -70,7 +106,7 @@ class Speller(NamedTuple):
     @property
     def is_total(self) -> bool:
         """Whether every character is sure to have a spelling, if only an escape."""
-        escapes = self.encoding in (Encoding.JSON, Encoding.READABLE_JSON)
+        escapes = self.encoding in _ESCAPING_ALL
         return not self.alphabet.lacking or (escapes and self.alphabet.has_printable_ascii)
 
     def spellings(self, chars: CharSet) -> Iterator[Spelling]:
@@ -87,7 +123,7 @@ class Speller(NamedTuple):
     def example(self, chars: CharSet) -> bytes:
         """A member that is short to write and easy to read; empty if none has a spelling."""
         code = charset.plainest(chars)
-        if 0x20 <= code < 0x7F and code not in b'"\\' and code not in self.alphabet.lacking:
+        if 0x20 <= code < 0x7F and code not in b"\"'\\" and code not in self.alphabet.lacking:
             return bytes([code])
         return _examples[self, chars]
 
@@ -134,20 +170,32 @@ def _utf8(chars: CharSet) -> Iterator[Spelling]:
                 )
 
 
+def _short_escapes(chars: CharSet, letters: dict[int, int]) -> Iterator[Spelling]:
+    for code, letter in letters.items():
+        if charset.contains(chars, code):
+            yield (b"\\", bytes([letter]))
+
+
+def _other_controls(chars: CharSet, letters: dict[int, int], form: bytes) -> Iterator[Spelling]:
+    for code in range(0x20):
+        if code not in letters and charset.contains(chars, code):
+            yield tuple(bytes([byte]) for byte in form % code)
+
+
 def _unicode_escapes(chars: CharSet) -> Iterator[Spelling]:
     for first, last in _within(chars, 0, 0xFFFF):
-        yield from _code_units(first, last)
+        yield from _hex_escapes(first, last)
     for first, last in _within(chars, 0x10000, 0x10FFFF):
         for high, low in _digits(first - 0x10000, last - 0x10000, 0x400, 2):
-            highs = _code_units(0xD800 + high[0], 0xD800 + high[-1])
-            lows = _code_units(0xDC00 + low[0], 0xDC00 + low[-1])
+            highs = _hex_escapes(0xD800 + high[0], 0xD800 + high[-1])
+            lows = _hex_escapes(0xDC00 + low[0], 0xDC00 + low[-1])
             yield from (high_half + low_half for high_half, low_half in product(highs, lows))
 
 
-def _code_units(first: int, last: int) -> Iterator[Spelling]:
-    for digits in _digits(first, last, 16, 4):
+def _hex_escapes(first: int, last: int, letter: bytes = b"u", width: int = 4) -> Iterator[Spelling]:
+    for digits in _digits(first, last, 16, width):
         lower = [b"0123456789abcdef"[each.start : each.stop] for each in digits]
-        yield (b"\\", b"u", *(bytes(dict.fromkeys(each + each.upper())) for each in lower))
+        yield (b"\\", letter, *(bytes(dict.fromkeys(each + each.upper())) for each in lower))
 
 
 class Decoder:

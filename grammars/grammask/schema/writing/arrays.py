@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from grammask.arena import Owned
-from grammask.automata.symbols import Alternatives, Derivation, Rule, Symbol
+from grammask.automata.symbols import Alternatives, Derivation, OneOf, Rule, Symbol
 from grammask.automata.unused import Unused, UnusedWords, count_words
 from grammask.automata.words import WordTrie
 from grammask.limits import UNBOUNDED, own, spend
@@ -19,7 +19,7 @@ from grammask.schema.writing.notation import Notation
 from grammask.schema.writing.rest import Rest, opening
 from grammask.schema.writing.values import Value, Values
 
-_CONTAINER = b"["  # no scalar is spelled so
+_CONTAINER = b"\xff"  # no scalar is spelled so
 
 
 class _Point(NamedTuple):
@@ -49,6 +49,10 @@ def _without_settled_tallies(shape: Arrays) -> Arrays:
                 tallies=tuple(other for other in shape.tallies if other != tally),
             )
     return shape
+
+
+def _has_scalars(value: Value, count: int) -> bool:
+    return count_words(value.distinct_scalars, count) == count
 
 
 class ArrayWriter(Owned):
@@ -106,14 +110,14 @@ class ArrayWriter(Owned):
                 message = "uniqueItems: at most one item is an array or object"
                 values.narrow(message, keyword.pointer)
             earlier = index if index < self._uniform_from else max(index, self._shape.least - 1)
-            if index and value.scalars and count_words(value.scalars, earlier + 1) <= earlier:
+            if index and value.scalars and not _has_scalars(value, earlier + 1):
                 raise KeywordError(keyword, "cannot be enforced for a tuple with so few choices")
 
     def can_be_written(self) -> bool:
         self._finishable = {}
         if self._unique and not self._uniform_from and self.parts[0].scalars:
             least = self._shape.least
-            return least <= self._shape.most and count_words(self.parts[0].scalars, least) == least
+            return least <= self._shape.most and _has_scalars(self.parts[0], least)
         return self._can_finish(self._start)
 
     def alternatives(self) -> Alternatives:
@@ -178,15 +182,22 @@ class ArrayWriter(Owned):
     def _unused_items(self, value: Value, after: _Point) -> Iterator[Sequence[Symbol]]:
         used = after.used
         assert used
+        notation = value.notation
 
         def then(word: bytes, guessed: bool) -> Symbol:
-            return self._rest(after._replace(used=used.plus(word), guessed=guessed))
+            more = reduce(WordTrie.plus, notation.strings[0].twins(word), used)
+            return self._rest(after._replace(used=more, guessed=guessed))
+
+        def after_other(word: bytes, guessed: bool) -> Symbol:
+            rest = then(word, guessed)
+            return OneOf((*notation.after_others, rest)) if notation.after_others else rest
 
         for lexeme in value.scalars:
-            if start := UnusedWords(lexeme, used, then, after.guessed).start():
+            follow = then if lexeme in value.strings else after_other
+            if start := UnusedWords(lexeme, used, follow, after.guessed).start():
                 yield (start,)
         if _CONTAINER[0] not in used.children and value.only_containers:
-            yield (value.only_containers, then(_CONTAINER, after.guessed))
+            yield (value.only_containers, after_other(_CONTAINER, after.guessed))
 
     def _rest(self, at: _Point) -> Symbol:
         if at not in self._rules:

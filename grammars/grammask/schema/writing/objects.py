@@ -7,16 +7,17 @@ shape counts. A member is offered only if the object can still be finished after
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from grammask.arena import Owned
 from grammask.automata.symbols import Alternatives, Derivation, OneOf, Rule, State, Symbol
 from grammask.automata.unused import UnusedWords, count_words
-from grammask.automata.words import Words, WordTrie
+from grammask.automata.words import Words, WordTrie, any_word
 from grammask.limits import UNBOUNDED, own, spend
 from grammask.schema.normal.algebra import NONE
 from grammask.schema.normal.objects import Objects
+from grammask.schema.normal.scalars import Strings
 from grammask.schema.writing.notation import Notation
 from grammask.schema.writing.open_keys import OpenKeys, open_keys, settled_witnesses
 from grammask.schema.writing.rest import Rest, opening
@@ -45,7 +46,7 @@ def object_writers(shape: Objects, values: Values, notation: Notation) -> list[O
 
 class ObjectWriter(Owned):
     def __init__(self, shape: Objects, values: Values, notation: Notation) -> None:
-        self._shape, self._colon, self._brackets = shape, notation.colon, notation.object
+        self._shape, self._notation, self._brackets = shape, notation, notation.object
         inner, declared = notation.inner or notation, shape.declared or ()
         closed = values.options.extra_keys == "omit" and _lists_all_keys(shape)
         undeclared = shape.required if closed else shape.named.keys()
@@ -59,16 +60,19 @@ class ObjectWriter(Owned):
         self._in_order = ordered & ~self._anywhere
 
         spend(20 + 4 * len(self._names))
-        self._words = [notation.key.spell(name) for name in self._names]
-        if None in self._words:
-            name = self._names[self._words.index(None)]
+        spelled = [[w for q in notation.keys if (w := q.spell(name))] for name in self._names]
+        if [] in spelled:
+            name = self._names[spelled.index([])]
             values.narrow(f"the key {name!r:.80} cannot be written in this notation")
-        self._words = [w if w and values.alphabet.can_spell(w) else None for w in self._words]
+        self._words = [values.alphabet.spellable(words) for words in spelled]
         self._values = [
-            values.of(shape.named[name] if word else NONE, inner)
-            for name, word in zip(self._names, self._words, strict=True)
+            values.of(shape.named[name] if words else NONE, inner)
+            for name, words in zip(self._names, self._words, strict=True)
         ]
         self._open = [] if closed else open_keys(shape, values, notation)
+        # A mask stands one unnamed key in for all, so what follows cannot depend on its letters.
+        closing = notation.closing_key
+        self._any_closing_key = values.lexemes.string(Strings(), closing, True) if closing else None
         self.parts = [*self._values, *(keys.value for keys in self._open)]
         self._witnessed_by = [
             self._keys(
@@ -88,7 +92,9 @@ class ObjectWriter(Owned):
 
     @cached_property
     def _trie(self) -> WordTrie:
-        return WordTrie(sorted((word, index) for index, word in enumerate(self._words) if word))
+        return WordTrie(
+            sorted((w, index) for index, words in enumerate(self._words) for w in words)
+        )
 
     def _writable_open_keys(self) -> list[OpenKeys]:
         return [keys for keys in self._open if keys.value.rank is not None]
@@ -97,8 +103,8 @@ class ObjectWriter(Owned):
         available = self._keys(value.rank is not None for value in self._values)
         spare = 0
         if least := self._shape.least:
-            starts = [keys.unused(self._trie) for keys in self._writable_open_keys()]
-            spare = count_words(filter(None, starts), least)
+            distinct = (keys for keys in self._writable_open_keys() if not keys.is_twin)
+            spare = count_words(filter(None, (keys.unused(self._trie) for keys in distinct)), least)
         wanted = self._keys(not keys & self._required for keys in self._witnessed_by)
         return _Point(available, 0, spare, wanted, self._trie)
 
@@ -188,19 +194,30 @@ class ObjectWriter(Owned):
                 yield lexeme, keys
 
     def _named_member(self, at: _Point, index: int) -> Symbol:
-        return self._member(self._values[index], self._after_named(at, index))
+        closing = self._closing_keys[index] if self._notation.closing_key else None
+        return self._member(self._values[index], closing, self._after_named(at, index))
+
+    @cached_property
+    def _closing_keys(self) -> list[State | None]:
+        quoting = self._notation.closing_key
+        assert quoting
+        return [any_word([word]) if (word := quoting.spell(name)) else None for name in self._names]
 
     def _open_member(self, after: _Point, value: Value, word: bytes, guessed: bool) -> Symbol:
-        return self._member(value, after._replace(used=after.used.plus(word), guessed=guessed))
+        used = reduce(WordTrie.plus, self._notation.keys[0].twins(word), after.used)
+        after = after._replace(used=used, guessed=guessed)
+        return self._member(value, self._any_closing_key, after)
 
-    def _member(self, value: Value, after: _Point) -> Symbol:
+    def _member(self, value: Value, closing_key: State | None, after: _Point) -> Symbol:
         """What follows a key."""
-        if (value, after) not in self._rules:
+        member = (value, closing_key, after)
+        if member not in self._rules:
             spend(8, 1500)
             rest: Symbol = Rest(self._brackets, self.is_whole(after), _Members(self, after))
             rest = self._rules.setdefault(after, rest)
-            self._rules[value, after] = OneOf((*self._colon, value.symbol, rest))
-        return self._rules[value, after]
+            closing = (closing_key,) if closing_key else ()
+            self._rules[member] = OneOf((*self._notation.colon, value.symbol, *closing, rest))
+        return self._rules[member]
 
     def short_members(self, at: _Point) -> Iterator[Derivation]:
         """The next member that is needed; or, to make up the count, some to choose from."""

@@ -32,27 +32,31 @@ class OpenKeys:
     value: Value
     witnesses: int
     """Those of the shape's witnesses that any such member is."""
+    is_twin: bool
+    """Whether these keys are also offered in an earlier quoting, so must not be counted again."""
 
     def unused(self, used: WordTrie) -> State | None:
         return UnusedWords(self.lexeme, used, lambda word, guessed: DONE).start()
 
 
 def open_keys(shape: Objects, values: Values, notation: Notation) -> list[OpenKeys]:
-    found = []
+    found: list[OpenKeys] = []
     for keys, inside, node in _classes(shape, values):
-        lexeme = values.lexemes.string(Strings(keys), notation.key, canonical=True)
-        if lexeme is None:
+        quoted = (values.lexemes.string(Strings(keys), q, canonical=True) for q in notation.keys)
+        lexemes = [lexeme for lexeme in quoted if lexeme]
+        if not lexemes:
             continue
         wanted = {i: w.rule.node for i, w in enumerate(shape.witnesses) if w.rule.keys in inside}
         # A value that is not a witness in any case may be written so as to be one.
         special = [node & each for each in wanted.values() if not node.is_within(each)]
         nodes = [node, *special]
-        if special and count_words([lexeme], _PLENTY) < _PLENTY:
+        if special and count_words(lexemes[:1], _PLENTY) < _PLENTY:
             nodes = [reduce(and_, special)]  # or the keys could run out before the witness came
             values.narrow(_SOME_FAILURES)
         for each in nodes:
             witnesses = sum(1 << i for i, w in wanted.items() if each.is_within(w))
-            found.append(OpenKeys(lexeme, values.of(each, notation.inner or notation), witnesses))
+            value = values.of(each, notation.inner or notation)
+            found += (OpenKeys(one, value, witnesses, one is not lexemes[0]) for one in lexemes)
     return found
 
 

@@ -7,7 +7,7 @@ dead end. The rules themselves are expanded only when a text gets to them.
 from dataclasses import replace
 
 from grammask.automata.symbols import OneOf, Symbol
-from grammask.constraints import Tagged
+from grammask.constraints import NestedTags, PythonKeywords, Tagged
 from grammask.errors import ConstraintError
 from grammask.limits import UNBOUNDED, spend
 from grammask.schema.culprit import unsatisfiable
@@ -22,7 +22,7 @@ from grammask.schema.writing.values import Value, Values
 
 def write(root: Node, values: Values) -> Symbol:
     outer = notation(values.options.whitespace, values.options.notation, values.alphabet)
-    if isinstance(values.options.notation, Tagged):
+    if isinstance(values.options.notation, Tagged | NestedTags | PythonKeywords):
         root &= Node(lambda: [Objects()])
     value = values.of(root, outer)
     for each in values.found:  # which grows, as containers ask for their parts
@@ -39,18 +39,23 @@ def write(root: Node, values: Values) -> Symbol:
 
 
 def _fill(value: Value, values: Values) -> None:
-    if value.notation.after_others is UNSPELLABLE:  # it closes strings too
+    notation = value.notation
+    if notation.after_others is UNSPELLABLE:  # it closes strings too
         return
     for each in value.shapes:
-        shape = _punctuated(each, value.notation) if each.sure else None
-        if shape is None:
+        shape = _punctuated(each, notation) if each.sure else None
+        if shape is None or notation.labels.get(shape.kind) is UNSPELLABLE:
             continue
         if isinstance(shape, Objects):
-            value.containers += object_writers(shape, values, value.notation)
+            value.containers |= dict.fromkeys(object_writers(shape, values, notation), shape.kind)
         elif isinstance(shape, Arrays):
-            value.containers.append(ArrayWriter(shape, values, value.notation))
-        elif state := values.lexemes.of(shape, value.notation, value.canonical):
-            (value.strings if shape.kind == "string" else value.other_scalars).append(state)
+            value.containers[ArrayWriter(shape, values, notation)] = shape.kind
+        elif shape.kind == "string":
+            for quoting in notation.strings:
+                if state := values.lexemes.string(shape, quoting, value.canonical):
+                    value.strings[state] = quoting
+        elif state := values.lexemes.of(shape, notation, value.canonical):
+            value.other_scalars[state] = shape.kind
     for container in value.containers:
         for part in container.parts:
             part.users.append((value, container))

@@ -14,8 +14,9 @@ from grammask.limits import UNBOUNDED, Apart, spend
 from grammask.schema import formats
 from grammask.schema.normal.algebra import Listed, Shape
 from grammask.schema.normal.scalars import Numbers, Strings
-from grammask.schema.writing.notation import Notation, Quoting
+from grammask.schema.writing.notation import Notation
 from grammask.schema.writing.numbers import COMMON_NUMBERS, number_term, spellings
+from grammask.schema.writing.quoting import Quoting
 
 _KEYWORDS = {None: b"null", False: b"false", True: b"true"}
 
@@ -25,23 +26,34 @@ class Lexemes:
 
     def __init__(self, alphabet: Alphabet) -> None:
         self._alphabet = alphabet
-        self._made: dict[tuple[Shape, Notation, bool], State | None] = {}
+        self._made: dict[tuple[Shape, Notation | Quoting, bool], State | None] = {}
         self._by_term: dict[tuple[Term, Quoting, bool], DfaState | None] = {}
         self._lengths: dict[DfaState, Lengths | None] = {}
 
     def of(self, shape: Shape, notation: Notation, canonical: bool) -> State | None:
-        """None if no value of the shape can be written."""
+        """For any scalar but a string. None if no value of the shape can be written."""
         key = (shape, notation, canonical)
         if key not in self._made:
             if isinstance(shape, Listed):
                 self._made[key] = _listed(shape, notation, canonical, self._alphabet)
             elif isinstance(shape, Numbers):
                 self._made[key] = _number(shape, canonical, self._alphabet)
-            elif isinstance(shape, Strings):
-                self._made[key] = self.string(shape, notation.string, canonical)
         return self._made[key]
 
-    def string(self, shape: Strings, quoting: Quoting, canonical: bool) -> State | None:
+    def string(self, shape: Shape, quoting: Quoting, canonical: bool) -> State | None:
+        key = (shape, quoting, canonical)
+        if key not in self._made:
+            if isinstance(shape, Listed):
+                spend(5 + 2 * len(shape.values))
+                words = [word for value in shape.values if (word := quoting.spell(value))]
+                self._made[key] = _any_of(words, self._alphabet)
+            elif isinstance(shape, Strings):
+                self._made[key] = self._unlisted(shape, quoting, canonical)
+        return self._made[key]
+
+    def _unlisted(self, shape: Strings, quoting: Quoting, canonical: bool) -> State | None:
+        if quoting.any_string and not canonical and shape == Strings():
+            return shared_lexeme(quoting.any_string, Speller(Encoding.UTF8, self._alphabet))
         content = shape.content()
         key = (content, quoting, canonical)
         if key not in self._by_term:
@@ -92,9 +104,7 @@ def _number(shape: Numbers, canonical: bool, alphabet: Alphabet) -> State | None
 
 def _listed(shape: Listed, notation: Notation, canonical: bool, alphabet: Alphabet) -> State | None:
     spend(5 + (10 if shape.kind == "number" else 2) * len(shape.values))
-    if shape.kind == "string":
-        words = [word for value in shape.values if (word := notation.string.spell(value))]
-    elif shape.kind == "number":
+    if shape.kind == "number":
         words = [
             word for value in shape.values for word in spellings(value, shape.integer, canonical)
         ]
@@ -102,5 +112,9 @@ def _listed(shape: Listed, notation: Notation, canonical: bool, alphabet: Alphab
         words = [_KEYWORDS[value] for value in shape.values]
         if notation.python_scalars and not canonical:
             words += [repr(value).encode() for value in shape.values]
+    return _any_of(words, alphabet)
+
+
+def _any_of(words: list[bytes], alphabet: Alphabet) -> State | None:
     words = alphabet.spellable(words)
     return any_word(words) if words else None

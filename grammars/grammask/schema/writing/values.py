@@ -15,6 +15,7 @@ from grammask.limits import own, spend
 from grammask.schema.keywords import SchemaNode
 from grammask.schema.normal.algebra import Node, Shapes
 from grammask.schema.writing.notation import Notation
+from grammask.schema.writing.quoting import Quoting
 from grammask.schema.writing.scalars import Lexemes
 
 _OPTIONS = {
@@ -43,22 +44,29 @@ class Value(Rule):
 
     def __init__(self, shapes: Shapes, notation: Notation, canonical: bool) -> None:
         self.shapes, self.notation, self.canonical = shapes, notation, canonical
-        self.strings: list[State] = []
-        self.other_scalars: list[State] = []
-        self.containers: list[Container] = []
+        self.strings: dict[State, Quoting] = {}
+        self.other_scalars: dict[State, str] = {}
+        self.containers: dict[Container, str] = {}
+        """Each with its JSON type."""
         self.users: list[tuple[Value, Container]] = []
         own(self)
 
     @property
     def scalars(self) -> list[State]:
-        return self.strings + self.other_scalars
+        return [*self.strings, *self.other_scalars]
+
+    @property
+    def distinct_scalars(self) -> list[State]:
+        """Those of one quoting, in which to count canonical words is to count values."""
+        strings = (s for s, quoting in self.strings.items() if quoting is self.notation.strings[0])
+        return [*strings, *self.other_scalars]
 
     @property
     def symbol(self) -> Symbol:
         """Itself, unless a lexeme says the same without a rule to expand."""
         scalars = self.scalars
-        alone = len(scalars) == 1 and not self.containers and not self.notation.after_others
-        return scalars[0] if alone else self
+        is_tagged = self.notation.after_others or self.notation.labels
+        return scalars[0] if len(scalars) == 1 and not self.containers and not is_tagged else self
 
     @cached_property
     def only_containers(self) -> Symbol | None:
@@ -70,9 +78,17 @@ class Value(Rule):
         return [symbols for container in writable for symbols in container.alternatives()]
 
     def expand(self) -> Alternatives:
-        others = [*((state,) for state in self.other_scalars), *self._container_alternatives()]
-        after = self.notation.after_others
-        return [*((state,) for state in self.strings), *((*each, *after) for each in others)]
+        labels, after = self.notation.labels, self.notation.after_others
+        return [
+            *((*labels.get("string", ()), state) for state in self.strings),
+            *((*labels.get(kind, ()), state, *after) for state, kind in self.other_scalars.items()),
+            *(
+                (*labels.get(kind, ()), *symbols, *after)
+                for container, kind in self.containers.items()
+                if container.can_be_written()
+                for symbols in container.alternatives()
+            ),
+        ]
 
 
 class Values(Owned):
