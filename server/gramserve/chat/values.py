@@ -13,12 +13,13 @@ from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import grammask
-from grammask import BareKeys, Tagged
-from gramserve.chat.notation import PYTHON_SCALARS, Notation, to_json
+from grammask import BareKeys, NestedTags, PythonKeywords, Tagged
+from gramserve.chat.notation import PYTHON_SCALARS, Notation, label_of, single_quoted, to_json
 
 MAX_OPTIONS = 64
 _MAX_TRIGGER_BYTES = 1024  # how far before its constraint a trigger's own text is looked for
 _JSON_TOKEN = re.compile(rb'\s*+("(?:[^"\\]|\\.)*+"|[{}\[\],:]|[^\s{}\[\],:"]++)')
+_PYTHON_STRING = re.compile(rb"""(["'])((?:\\.|(?!\1)[^\\])*+)\1""", re.DOTALL)
 _PYTHON_WORDS = {word.encode(): python.encode() for python, word in PYTHON_SCALARS.items()}
 
 Path = tuple[str | int, ...]
@@ -152,10 +153,20 @@ def _json_values(
 ) -> Iterator[Value]:
     """Every notation has the keys and scalars in JSON's order, so each is looked for in turn."""
     listed = cache(partial(_listed, schema.schema))
-    for path, token, is_key in _keys_and_scalars(text, is_whole):
-        is_json = isinstance(schema.notation, Tagged) and len(path) > 1  # tags do not nest
-        notation = None if is_json else schema.notation
-        spellings = [_key_spelling(token, notation)] if is_key else _spellings(token, notation)
+    for path, token, is_key in _keys_and_values(text, is_whole):
+        notation = _notation_at(schema.notation, path)
+        if not is_key and (lead := _lead(path, token, notation)):
+            if (cursor := reply.find(lead, cursor)) < 0:
+                return
+            cursor += len(lead)
+        if token in (b"{", b"["):
+            continue
+        is_keyword = is_key and len(path) == 1
+        if isinstance(notation, PythonKeywords) and token.startswith(b'"') and not is_keyword:
+            found = _PYTHON_STRING.search(reply, cursor)  # JSON does not say how it was escaped
+            spellings = [Spelling(found[1], found[2], found[1])] if found else []
+        else:
+            spellings = [_key_spelling(token, notation)] if is_key else _spellings(token, notation)
         places = [(reply.find(bytes(spelling), cursor), spelling) for spelling in spellings]
         start, spelling = min((place for place in places if place[0] >= 0), default=(-1, None))
         if spelling is None:  # the reply was cut short
@@ -175,14 +186,34 @@ def _json_values(
             )
 
 
-def _keys_and_scalars(text: bytes, is_whole: bool) -> Iterator[tuple[Path, bytes, bool]]:
-    """Each with its path, and whether it is a key. One that was cut short is left out."""
+def _notation_at(notation: Notation, path: Path) -> Notation:
+    if isinstance(notation, Tagged) and len(path) > 1:  # these tags do not nest
+        return PythonKeywords() if notation.python_literals else None
+    return notation
+
+
+def _lead(path: Path, token: bytes, notation: Notation) -> bytes:
+    """Fixed text before a value that is no part of any spelling, and might be mistaken for one."""
+    match notation, path[-1:]:
+        case NestedTags(before_key, after_key, item=item), [int()]:
+            return (before_key + item + after_key).encode()
+        case Tagged() as tags, [_] if token in (b"{", b"["):
+            return label_of(tags, {} if token == b"{" else []).encode()
+    return b""
+
+
+def _keys_and_values(text: bytes, is_whole: bool) -> Iterator[tuple[Path, bytes, bool]]:
+    """Each key, scalar and opening bracket, with its path and whether it is a key.
+
+    One that was cut short is left out.
+    """
     path: list[str | int] = []
     expects_key, position = False, 0
     while found := _JSON_TOKEN.match(text, position):
         token, position = found[1], found.end()
         match token, path[-1:]:
             case b"{" | b"[", _:
+                yield tuple(path), token, False
                 expects_key = token == b"{"
                 path.append("" if expects_key else 0)
             case b"}" | b"]", _:
@@ -204,22 +235,44 @@ def _plain(token: bytes) -> str:
 
 
 def _spellings(token: bytes, notation: Notation) -> list[Spelling]:
+    """A label counts as part of its value, since it rules out those of other types."""
+    label = b""
+    if isinstance(notation, Tagged) and notation.labels:
+        label = label_of(notation, json.loads(token, parse_int=float)).encode()
     if not token.startswith(b'"'):
-        python = _PYTHON_WORDS.get(token) if notation and notation.python_scalars else None
-        return [Spelling(b"", text) for text in (token, python) if text]
+        python = _PYTHON_WORDS.get(token) if _has_python_scalars(notation) else None
+        return [Spelling(label, text) for text in (token, python) if text]
+    raw, as_json = _plain(token), Spelling(b'"', token[1:-1], b'"')
     match notation:
         case BareKeys(quote):
-            return [Spelling(quote.encode(), _plain(token).encode(), quote.encode())]
-        case Tagged(after_value=tag):
-            return [Spelling(b"", _plain(token).encode(), tag.encode())]
-    return [Spelling(b'"', token[1:-1], b'"')]
+            return [Spelling(quote.encode(), raw.encode(), quote.encode())]
+        case Tagged(after_value=tag, verbatim=verbatim):
+            return [
+                Spelling(label + opener.encode(), raw.encode(), (closer + tag).encode())
+                for opener, closer in filter(None, [("", ""), verbatim])
+            ]
+        case NestedTags(before_closing_key=tag):
+            return [Spelling(b"", raw.encode(), tag.encode())]
+        case PythonKeywords():
+            return [as_json, Spelling(b"'", single_quoted(raw)[1:-1].encode(), b"'")]
+    return [as_json]
+
+
+def _has_python_scalars(notation: Notation) -> bool:
+    if isinstance(notation, Tagged):
+        return notation.python_scalars or notation.python_literals
+    if isinstance(notation, BareKeys):
+        return notation.python_scalars
+    return isinstance(notation, PythonKeywords)
 
 
 def _key_spelling(token: bytes, notation: Notation) -> Spelling:
     match notation:
         case BareKeys():
             return Spelling(b"", _plain(token).encode(), b":")
-        case Tagged(before_key, after_key):
+        case PythonKeywords():
+            return Spelling(b"", _plain(token).encode(), b"=")
+        case Tagged(before_key, after_key) | NestedTags(before_key, after_key):
             return Spelling(before_key.encode(), _plain(token).encode(), after_key.encode())
     return Spelling(b"", token)
 
