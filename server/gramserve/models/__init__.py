@@ -1,6 +1,6 @@
 """Turns what `--model` names into a GGUF file on this disk.
 
-Reading order: `resolve`, then `hub` and `cache`, then `convert`.
+Reading order: `resolve`, then `choice`, `hub` and `cache`, then `convert`.
 """
 
 from gramserve.errors import ModelError

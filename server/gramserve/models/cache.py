@@ -15,7 +15,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from huggingface_hub import constants
 
-# Raise this when the layout changes, or when the converter's output for a model would differ.
+from gramserve.models.gguf_files import all_parts
+
+# Raise this when the layout changes, or when a model that was converted earlier would be wrong.
 VERSION = 1
 
 
@@ -42,11 +44,27 @@ def drop_older_conversions(current: Path) -> None:
 
 
 def recall_download(repo_id: str, quant: str | None) -> Path | None:
-    """The GGUF file that this name was last downloaded to."""
+    """The GGUF file that this name was last downloaded to, if it is still there."""
     record = _download_record(repo_id, quant)
     if not record.exists():
         return None
-    return Path(constants.HF_HUB_CACHE, os.fsdecode(record.read_bytes()))
+    file = Path(constants.HF_HUB_CACHE, os.fsdecode(record.read_bytes()))
+    return file if _is_whole(file) else None
+
+
+def downloaded_ggufs(repo_id: str) -> dict[str, Path]:
+    """The GGUF files that any program has fetched in full, by their names in the repository."""
+    root = Path(constants.HF_HUB_CACHE, f"models--{repo_id.replace('/', '--')}")
+    main = root / "refs" / "main"
+    current = os.fsdecode(main.read_bytes()).strip() if main.exists() else None
+    # Of two files with one name, the later is kept: the main branch's, or else the newest.
+    commits = sorted(root.glob("snapshots/*"), key=lambda c: (c.name == current, c.stat().st_mtime))
+    return {
+        file.relative_to(commit).as_posix(): file
+        for commit in commits
+        for file in commit.rglob("*.gguf")
+        if _is_whole(file)
+    }
 
 
 def remember_download(repo_id: str, quant: str | None, file: Path) -> None:
@@ -62,6 +80,10 @@ def create_once(target: Path, write: Callable[[Path], object]) -> None:
     with _lock(target):
         if not target.exists():
             _write_whole(target, write)
+
+
+def _is_whole(file: Path) -> bool:
+    return all(file.with_name(name).is_file() for name in all_parts(file.name))
 
 
 def _write_whole(target: Path, write: Callable[[Path], object]) -> None:

@@ -1,4 +1,4 @@
-"""GGUF files: which one a name asks for, and whether it is whole before llama.cpp loads it.
+"""Whether a GGUF file is a whole model, before llama.cpp loads it.
 
 `gguf.GGUFReader` would build arrays for every token, which takes seconds. The check only skips
 over the header, to learn where the last tensor ends.
@@ -8,17 +8,24 @@ import math
 import mmap
 import re
 import struct
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType
 
 from gramserve.errors import ModelError
 
 _SPLIT = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
-# Published beside models: vision projectors, importance matrices and draft heads.
-_COMPANION = re.compile(r"mmproj|^(imatrix|mtp-|dflash-|dspark-|eagle3-)|imatrix\.gguf$")
-_DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
+
+# The files that are published beside models, by their type or their architecture.
+_KIND_KEYS = (b"general.type", b"general.architecture")
+_COMPANIONS = {
+    b"adapter": "an adapter",
+    b"imatrix": "an importance matrix",
+    b"clip": "a projector for images or audio",
+    b"dflash": "a draft head",
+    b"eagle3": "a draft head",
+    b"gemma4-assistant": "a draft head",
+}
 
 _LFS_POINTER = b"version https://git-lfs"
 _VERSIONS = (2, 3)
@@ -48,41 +55,10 @@ def all_parts(name: str) -> list[str]:
     return [f"{stem}-{part:05}-of-{count:05}.gguf" for part in range(1, count + 1)]
 
 
-def choose_gguf(names: Iterable[str], quant: str | None, source: str) -> str | None:
-    """Pick one model's first file, or None if there is no GGUF model among the names."""
-    models = sorted({all_parts(name)[0] for name in names if _is_model(name)})
-    if not models:
-        return None
-    if quant is None and len(models) == 1:
-        return models[0]
-    for wanted in (quant,) if quant else _DEFAULT_QUANTS:
-        if matches := _with_quant(models, wanted):
-            break
-    if len(matches) == 1:
-        return matches[0]
-    choices = ", ".join(PurePosixPath(name).name for name in matches or models)
-    if quant and not matches:
-        raise ModelError(f"{source} has no {quant} file; it has {choices}")
-    raise ModelError(f"{source} holds several models; name one of {choices}")
-
-
-def _is_model(name: str) -> bool:
-    file = PurePosixPath(name).name.lower()
-    return file.endswith(".gguf") and not file.startswith(".") and not _COMPANION.search(file)
-
-
-def _with_quant(models: list[str], quant: str) -> list[str]:
-    """The models with `quant` as their name or a whole word: Q6_K is not Q6_K_L, nor F16 BF16."""
-    if named := [name for name in models if PurePosixPath(name).name.lower() == quant.lower()]:
-        return named
-    word = re.compile(rf"(?<![a-z0-9]){re.escape(quant)}(?!\w)", re.IGNORECASE)
-    matches = [name for name in models if word.search(name)]
-    # A model that is offered both whole and split is one choice.
-    return [
-        name
-        for name in matches
-        if not ((split := _SPLIT.fullmatch(name)) and f"{split['stem']}.gguf" in matches)
-    ]
+def unsplit(name: str) -> str:
+    """The name that this file's model would have in one piece."""
+    split = _SPLIT.fullmatch(name)
+    return f"{split['stem']}.gguf" if split else name
 
 
 def check_gguf(path: Path) -> Path:
@@ -100,7 +76,20 @@ def check_gguf(path: Path) -> Path:
         )
     if not any(header.tensor_count for header in headers):
         raise ModelError(f"{path} holds no weights")
+    if companion := _companion(headers):
+        raise ModelError(f"{path} is {companion}, not a model: name the model's own file")
     return parts[0]
+
+
+def _companion(headers: list["_Header"]) -> str | None:
+    for kind in headers[0].kinds:
+        if kind in _COMPANIONS:
+            return _COMPANIONS[kind]
+    # A head for multi-token prediction has its model's architecture, but only the last layers.
+    predicts = any(n for k, n in headers[0].integers.items() if k.endswith(b"nextn_predict_layers"))
+    if predicts and not any(header.has_first_layer for header in headers):
+        return "a draft head"
+    return None
 
 
 def refuse_lfs_pointer(path: Path) -> None:
@@ -141,6 +130,8 @@ class _Header:
             raise ValueError(f"has GGUF version {version}; only 2 and 3 are supported")
         self.tensor_count = self._count()
         self.integers: dict[bytes, int] = {}
+        self.kinds: list[bytes] = []
+        self.has_first_layer = False
         for _ in range(self._count()):
             self._read_setting()
         weights_size = max((self._tensor_end() for _ in range(self.tensor_count)), default=0)
@@ -160,6 +151,9 @@ class _Header:
         elif kind in _SCALARS and _SCALARS[kind] not in ("<f", "<d"):
             self.integers[key] = self._number(_SCALARS[kind])
             return
+        elif kind == GGUFValueType.STRING and key in _KIND_KEYS:
+            self.kinds.append(self._name())
+            return
         if kind == GGUFValueType.STRING:
             for _ in range(count):
                 self._skip(self._number("<Q"))
@@ -172,6 +166,7 @@ class _Header:
         name, dimensions = self._name(), self._number("<I")
         if not name or dimensions > _MAX_DIMENSIONS:
             raise ValueError("is corrupt: its list of tensors is damaged")
+        self.has_first_layer |= name.startswith(b"blk.0.")
         elements = math.prod(self._number("<Q") for _ in range(dimensions))
         # llama.cpp may know types that the gguf package does not yet, so those pass.
         block_elements, block_bytes = _BLOCKS.get(self._number("<I"), (1, 0))

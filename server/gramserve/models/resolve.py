@@ -5,17 +5,23 @@
 
 import os
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gramserve.errors import ModelError
 from gramserve.models import cache
-from gramserve.models.gguf_files import all_parts, check_gguf, choose_gguf
+from gramserve.models.choice import choose_gguf, may_be_model, names_quant
+from gramserve.models.errors import Unconvertible
+from gramserve.models.gguf_files import all_parts, check_gguf
 
 _REPOSITORY = re.compile(
     r"(?:(?:https://)?(?:huggingface|hf)\.co/)?"
-    r"(?P<repo>\w[\w.-]*/\w[\w.-]*)/?(?::(?P<quant>\w[\w.-]*))?",
+    r"(?P<repo>\w[\w.-]*/\w[\w.-]*)/?(?::(?P<quant>\w[\w.-]*(?:/\w[\w.-]*)*))?",
     re.ASCII,
 )
+_BUILDS_PAGE = "https://huggingface.co/models?library=gguf&other=base_model:quantized:"
 
 
 def resolve_model(spec: str) -> Path:
@@ -46,16 +52,30 @@ def _find(spec: str) -> Path:
 
 
 def _from_folder(folder: Path) -> Path:
-    names = [file.name for file in folder.iterdir()]
+    names = _model_files(folder)
     if chosen := choose_gguf(names, None, str(folder)):
         return folder / chosen
-    if not any(name.endswith(".safetensors") for name in names):
-        raise ModelError(f"{folder} holds neither GGUF nor safetensors files")
-    target = cache.converted_folder(folder)
-    if not target.exists():
-        _convert(folder, target, folder.resolve().name)
-        cache.drop_older_conversions(target)
+    with _advising(str(folder), folder):
+        _require_safetensors(names, str(folder))
+        target = cache.converted_folder(folder)
+        if not target.exists():
+            _convert(folder, target, folder.resolve().name)
+            cache.drop_older_conversions(target)
     return target
+
+
+def _model_files(folder: Path) -> list[str]:
+    """A folder's own files, and the GGUF files one level down.
+
+    Beside a model, only subfolders that are named for a quantization count, and not `old/`.
+    """
+    own = [file.name for file in folder.iterdir()]
+    has_model = any(name.endswith(".safetensors") or may_be_model(name) for name in own)
+    return own + [
+        f"{file.parent.name}/{file.name}"
+        for file in folder.glob("*/*.gguf")
+        if not has_model or names_quant(file.parent.name)
+    ]
 
 
 def _from_hub(repo_id: str, quant: str | None) -> Path:
@@ -63,34 +83,81 @@ def _from_hub(repo_id: str, quant: str | None) -> Path:
     may_convert = quant is None or quant.upper() == "Q8_0"
     if may_convert and converted.exists():
         return converted
-    downloaded = cache.recall_download(repo_id, quant)
-    if downloaded and all(downloaded.with_name(n).exists() for n in all_parts(downloaded.name)):
+    if downloaded := cache.recall_download(repo_id, quant):
         return downloaded
 
     from gramserve.models.hub import Repository
 
-    repository = Repository(repo_id)
+    try:
+        repository = Repository(repo_id)
+    except ModelError as failure:
+        return _without_hub(repo_id, quant, failure)
     if chosen := choose_gguf(repository.files, quant, repo_id):
         downloaded = repository.download(all_parts(chosen)) / chosen
         cache.remember_download(repo_id, quant, downloaded)
         return downloaded
-    if not any(name.endswith(".safetensors") for name in repository.files):
-        raise ModelError(f"{repo_id} holds neither GGUF nor safetensors files")
-    if not may_convert:
-        raise ModelError(f"{repo_id} has no GGUF files, and converts only to Q8_0: drop :{quant}")
-    if "config.json" not in repository.files:
-        raise ModelError(f"{repo_id} has no config.json: use a GGUF build of the model")
+    with _advising(repo_id):
+        _require_safetensors(repository.files, repo_id)
 
     from gramserve.models.convert import DESCRIPTION_FILES, Checkpoint
 
     # The small files come first, so that an unsupported model is refused before its weights.
     folder = repository.download([name for name in DESCRIPTION_FILES if name in repository.files])
-    repository.download(Checkpoint(folder).weight_files)
-    _convert(folder, converted, repo_id.partition("/")[2])
+    with _advising(repo_id, folder):
+        weight_files = Checkpoint(folder).weight_files
+        if missing := set(weight_files) - set(repository.files):
+            raise Unconvertible(f"{repo_id} has no {min(missing)}")
+        if not may_convert:
+            raise ModelError(
+                f"{repo_id} has no GGUF files, and converts only to Q8_0: drop :{quant}"
+            )
+        repository.download(weight_files)
+        _convert(folder, converted, repo_id.partition("/")[2])
     return converted
+
+
+def _without_hub(repo_id: str, quant: str | None, failure: ModelError) -> Path:
+    """Choose among the files on this disk. No record is made: the hub may offer a better one."""
+    files = cache.downloaded_ggufs(repo_id)
+    try:
+        chosen = choose_gguf(files, quant, "Hugging Face's cache")
+    except ModelError as error:
+        raise ModelError(f"{str(failure).rstrip('.')}. {error}") from failure
+    if not chosen:
+        raise failure
+    print(f"Using {chosen} from Hugging Face's cache: {failure}", file=sys.stderr)
+    return files[chosen]
+
+
+def _require_safetensors(names: list[str], source: str) -> None:
+    if not any(name.endswith(".safetensors") for name in names):
+        if companions := sorted(name for name in names if name.endswith(".gguf")):
+            raise ModelError(f"{source} holds no model, only what goes with one: {companions[0]}")
+        error = Unconvertible if "config.json" in names else ModelError
+        raise error(f"{source} holds neither GGUF nor safetensors files")
+    if "config.json" not in names:
+        if "adapter_config.json" in names:
+            raise ModelError(
+                f"{source} is an adapter, not a model: merge it into its base model, and give that"
+            )
+        raise Unconvertible(f"{source} has no config.json")
 
 
 def _convert(folder: Path, target: Path, name: str) -> None:
     from gramserve.models.convert import Checkpoint
 
     cache.create_once(target, lambda path: Checkpoint(folder).write_gguf(path, name))
+
+
+@contextmanager
+def _advising(source: str, folder: Path | None = None) -> Iterator[None]:
+    """Say what to do about a model that the converter refuses. Its files are in `folder`."""
+    try:
+        yield
+    except Unconvertible as error:
+        cause = str(error).replace(str(folder), source) if folder else error
+        search = "" if source == str(folder) else f" (see {_BUILDS_PAGE}{source})"
+        raise ModelError(
+            f"{cause}. Give --model a GGUF build of it{search}, "
+            "or make one with llama.cpp's convert_hf_to_gguf.py"
+        ) from error

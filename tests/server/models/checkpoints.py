@@ -118,14 +118,16 @@ def write_json(path, value):
     path.write_text(json.dumps(value), encoding="utf-8")
 
 
-def write_gguf(path, parts=1):
+def write_gguf(path, parts=1, architecture="llama", first_layer=0, settings=None):
     """Write a GGUF model of one tensor a part, and return its files."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=1 if parts > 1 else 0)
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=1 if parts > 1 else 0)
     writer.add_name(path.stem)
     writer.add_token_list(["a", "bc"])
     writer.add_token_scores([0.0, 1.0])
-    for index in range(parts):
+    for key, value in (settings or {}).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for index in range(first_layer, first_layer + parts):
         writer.add_tensor(f"blk.{index}.attn_norm.weight", np.ones(64, np.float32))
     files = writer.format_shard_names(path)
     writer.write_header_to_file()

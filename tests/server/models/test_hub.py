@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import constants
 
 from gramserve.models import resolve_model
-from tests.server.models.checkpoints import refusal, write_checkpoint, write_gguf
+from tests.server.models.checkpoints import refusal, write_checkpoint, write_gguf, write_json
 
 REPO = "acme/tiny"
 
@@ -115,16 +115,63 @@ def test_safetensors_are_converted_once_and_then_need_neither_hub_nor_download(h
     assert "converts only to Q8_0" in refusal(f"{REPO}:Q4_K_M")
 
 
-def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub):
-    write_checkpoint(hub.root / REPO, model_type="qwen3")
-    assert "a qwen3 model" in refusal(REPO)
-    assert "model.safetensors" not in hub.downloads
+def remove(name):
+    return lambda folder: (folder / name).unlink()
 
 
-def test_a_repository_of_weights_alone(hub):
-    publish(hub, "adapter_model.safetensors")
-    assert refusal(REPO) == f"{REPO} has no config.json: use a GGUF build of the model"
+def rename_weights(name):
+    return lambda folder: (folder / "model.safetensors").rename(folder / name)
+
+
+def add_scales(folder):
+    names = [*write_checkpoint(folder), "lm_head.scales"]
+    rename_weights("all.safetensors")(folder)
+    places = dict.fromkeys(names, "all.safetensors")
+    write_json(folder / "model.safetensors.index.json", {"weight_map": places})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda folder: write_checkpoint(folder, model_type="qwen3"), "a qwen3 model"),
+        (lambda folder: write_checkpoint(folder, quantization_config={"bits": 4}), "quantized"),
+        (lambda folder: write_checkpoint(folder, hidden_act="gelu"), "hidden_act"),
+        (remove("config.json"), "has no config.json"),
+        (remove("tokenizer.json"), "has no tokenizer.json"),
+        (rename_weights("consolidated.safetensors"), "has no model.safetensors"),
+        (rename_weights("pytorch_model.bin"), "neither GGUF nor safetensors"),
+        (add_scales, "has the tensor lm_head.scales"),
+    ],
+)
+def test_what_cannot_be_converted_gets_advice_before_its_weights(hub, home, change, cause):
+    folder = hub.root / REPO
+    write_checkpoint(folder)
+    change(folder)
+    for spec, source in [(REPO, REPO), (f"{REPO}:Q4_K_M", REPO), (folder, str(folder))]:
+        message = refusal(spec)
+        assert message.startswith(source)
+        assert cause in message
+        assert "--model a GGUF build" in message
+        assert "convert_hf_to_gguf.py" in message
+        assert (f"base_model:quantized:{REPO})" in message) == (source == REPO)
+    assert all(name.endswith(".json") for name in hub.downloads)
+
+
+def test_an_adapter_is_explained(hub):
+    publish(hub, "adapter_model.safetensors", "adapter_config.json")
+    assert "merge it into its base model" in refusal(REPO)
     assert hub.downloads == []
+
+
+def test_a_quantization_in_a_subfolder(hub):
+    for quant in ("Q4_K_M", "UD-Q4_K_XL"):
+        write_gguf(hub.root / REPO / quant / "m.gguf", parts=2)
+    publish(hub, "MTP/m-Q4_K_M-MTP.gguf")
+    first = "m-00001-of-00002.gguf"
+    assert resolve_model(REPO).parts[-2:] == ("Q4_K_M", first)
+    assert hub.downloads == [first, "m-00002-of-00002.gguf"]
+    for quant in ("UD-Q4_K_XL", "q4_k_xl", f"UD-Q4_K_XL/{first}") * 2:  # again from its record
+        assert resolve_model(f"{REPO}:{quant}").parts[-2:] == ("UD-Q4_K_XL", first)
 
 
 def test_a_repository_without_a_whole_model(hub):

@@ -6,7 +6,13 @@ import pytest
 from safetensors.numpy import save_file
 
 from gramserve.models import resolve_model
-from tests.server.models.checkpoints import CONFIG, refusal, write_checkpoint
+from tests.server.models.checkpoints import (
+    CONFIG,
+    read_settings,
+    refusal,
+    write_checkpoint,
+    write_json,
+)
 
 LLAMA3 = {
     "rope_type": "llama3",
@@ -146,10 +152,25 @@ def test_a_truncated_or_missing_file_is_named(name, folder):
     file.write_bytes(file.read_bytes()[:-9])
     assert refusal(folder).startswith(f"{file} is ")
     file.unlink()
-    assert refusal(folder) == f"{folder} has no {name}"
+    assert refusal(folder).startswith(f"{folder} has no {name}")
 
 
 def test_a_clone_without_git_lfs(folder):
     write_checkpoint(folder)
     (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
     assert "git lfs pull" in refusal(folder)
+
+
+def test_sampling_defaults_are_carried_over_and_a_bad_one_stops_nothing(folder, capsys):
+    def carried(**generation):
+        write_json(folder / "generation_config.json", generation)
+        settings = read_settings(resolve_model(str(folder))).items()
+        prefix = "general.sampling."
+        return {key.removeprefix(prefix): value for key, value in settings if prefix in key}
+
+    write_checkpoint(folder)
+    assert carried(temperature=1, top_k=20, top_p=0.75, min_p=0.25, repetition_penalty=1.5) == (
+        {"temp": 1, "top_k": 20, "top_p": 0.75, "min_p": 0.25, "penalty_repeat": 1.5}
+    )
+    assert carried(temperature="hot", top_k=2**40, top_p=None, min_p=0.5) == {"min_p": 0.5}
+    assert capsys.readouterr().err.count("Leaving out") == 2

@@ -1,7 +1,7 @@
 """Converts a Llama-architecture safetensors folder to a Q8_0 GGUF file, with NumPy alone.
 
-What llama.cpp would run differently from Transformers is refused. A change to the bytes that
-come out needs a new `cache.VERSION`.
+What llama.cpp would run differently from Transformers is refused. A change that makes earlier
+conversions wrong needs a new `cache.VERSION`.
 """
 
 from contextlib import closing
@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field
 from tqdm import tqdm
 
 from gramserve.models.convert.config import read_config, read_json
-from gramserve.models.convert.tensors import Weights
+from gramserve.models.convert.sampling import add_sampling
+from gramserve.models.convert.tensors import Weights, check_names
 from gramserve.models.convert.tokenizer import Tokenizer
 
 _UNSHARDED = "model.safetensors"
@@ -44,7 +45,9 @@ class Checkpoint:
         self._tokenizer = Tokenizer(folder, self._config)
         self.weight_files = [_UNSHARDED]
         if (folder / _INDEX).exists() and not (folder / _UNSHARDED).exists():
-            self.weight_files = sorted(set(read_json(folder / _INDEX, _Index).weight_map.values()))
+            places = read_json(folder / _INDEX, _Index).weight_map
+            check_names(places, self._config, folder)
+            self.weight_files = sorted(set(places.values()))
 
     def write_gguf(self, path: Path, name: str) -> None:
         weights = Weights(self._folder, self.weight_files, self._config)
@@ -68,6 +71,7 @@ class Checkpoint:
         writer.add_name(name)
         writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        add_sampling(writer, self._folder)
         self._config.add_to(writer)
         self._tokenizer.add_to(writer)
         floats = np.dtype(np.float32)

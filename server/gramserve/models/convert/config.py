@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, ValidationError
 
 from gramserve.errors import ModelError
+from gramserve.models.errors import Unconvertible
 
 Size = Annotated[int, Field(gt=0, lt=2**32)]
 
@@ -102,29 +103,28 @@ def read_config(folder: Path) -> Config:
     path = folder / "config.json"
     kind = read_json(path, _Kind)
     if kind.model_type != "llama":
-        raise ModelError(
-            f"{path} describes a {kind.model_type} model, and only llama models are converted: "
-            "use a GGUF build of it"
+        raise Unconvertible(
+            f"{path} describes a {kind.model_type} model, and only llama models are converted"
         )
     if kind.quantization_config:
-        raise ModelError(f"{path} describes quantized weights: use the original or a GGUF build")
+        raise Unconvertible(f"{path} describes quantized weights, which are not converted")
     config = read_json(path, Config)
     if config.head_size % 2:
-        raise ModelError(f"{path} gives an odd head size, {config.head_size}")
+        raise Unconvertible(f"{path} gives an odd head size, {config.head_size}")
     if config.num_attention_heads % config.kv_heads:
-        raise ModelError(f"in {path}, num_key_value_heads does not divide num_attention_heads")
+        raise Unconvertible(f"in {path}, num_key_value_heads does not divide num_attention_heads")
     return config
 
 
 def read_json(path: Path, record: type[Record]) -> Record:
     if not path.exists():
-        raise ModelError(f"{path.parent} has no {path.name}")
+        raise Unconvertible(f"{path.parent} has no {path.name}")
     try:
         return record.model_validate(json.loads(path.read_bytes()))
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "the top level"
-        raise ModelError(f"{path} is not supported: {field}: {first['msg']}") from error
+        raise Unconvertible(f"{path} is not supported: {field}: {first['msg']}") from error
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON: {error}") from error
 

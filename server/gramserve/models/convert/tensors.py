@@ -1,7 +1,7 @@
 """The weights: which ones a Llama has, and their rows in llama.cpp's order and format."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from gramserve.errors import ModelError
 from gramserve.models.convert.config import Config
+from gramserve.models.errors import Unconvertible
 from gramserve.models.gguf_files import refuse_lfs_pointer
 
 _CHUNK_ELEMENTS = 1 << 18  # 1 MB of floats, so that quantizing stays in the processor's cache
@@ -59,23 +60,18 @@ class Weights:
                     view = file.get_slice(key)
                     shape = tuple(view.get_shape())
                     self._stored[key] = _Stored(folder / name, shape, view.get_dtype())
-        self.tensors = [self._check(tensor, folder) for tensor in _llama_tensors(config)]
-        # A tied output layer and the rotary frequencies are sometimes saved, but never read.
-        for name in sorted(self._stored.keys() - {tensor.source for tensor in self.tensors}):
-            if name != "lm_head.weight" and not name.endswith("rotary_emb.inv_freq"):
-                raise ModelError(f"{folder} has the tensor {name}, which its config.json does not")
+        check_names(self._stored, config, folder)
+        self.tensors = [self._check(tensor) for tensor in _llama_tensors(config)]
 
-    def _check(self, tensor: Tensor, folder: Path) -> Tensor:
-        stored = self._stored.get(tensor.source)
-        if stored is None:
-            raise ModelError(f"{folder} lacks the tensor {tensor.source}")
+    def _check(self, tensor: Tensor) -> Tensor:
+        stored = self._stored[tensor.source]
         if stored.dtype not in _FLOAT_TYPES:
-            raise ModelError(
+            raise Unconvertible(
                 f"{stored.file} stores {tensor.source} as {stored.dtype}; "
                 f"only {', '.join(_FLOAT_TYPES)} are converted"
             )
         if stored.shape != tensor.shape:
-            raise ModelError(
+            raise Unconvertible(
                 f"{stored.file} has {tensor.source} with shape {stored.shape}, "
                 f"but config.json calls for {tensor.shape}"
             )
@@ -96,6 +92,19 @@ class Weights:
                 if tensor.rotary_head:
                     rows = _interleave_halves(rows, tensor.rotary_head)
                 yield gguf.quantize(rows, tensor.format).tobytes()
+
+
+def check_names(names: Collection[str], config: Config, folder: Path) -> None:
+    """Refuse a checkpoint whose tensors are not those that its configuration calls for."""
+    unread = set(names)
+    for tensor in _llama_tensors(config):
+        if tensor.source not in names:
+            raise Unconvertible(f"{folder} lacks the tensor {tensor.source}")
+        unread.remove(tensor.source)
+    # A tied output layer and the rotary frequencies are sometimes saved, but never read.
+    for name in sorted(unread):
+        if name != "lm_head.weight" and not name.endswith("rotary_emb.inv_freq"):
+            raise Unconvertible(f"{folder} has the tensor {name}, which its config.json does not")
 
 
 def _interleave_halves(rows: NDArray[np.float32], head_size: int) -> NDArray[np.float32]:
@@ -135,7 +144,7 @@ def _llama_tensors(config: Config) -> Iterator[Tensor]:
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
     if not path.exists():
-        raise ModelError(f"{path.parent} has no {path.name}")
+        raise Unconvertible(f"{path.parent} has no {path.name}")
     refuse_lfs_pointer(path)
     try:
         with safe_open(path, framework="numpy") as file:

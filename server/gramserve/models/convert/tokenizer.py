@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, NonNegativeInt
 
 from gramserve.errors import ModelError
 from gramserve.models.convert.config import Config, read_json, read_optional_json
+from gramserve.models.errors import Unconvertible
 
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 
@@ -81,22 +82,21 @@ class Tokenizer:
         self._size = config.vocab_size
         self._ids = file.model.vocab | {token.content: token.id for token in file.added_tokens}
         if (last := max(self._ids.values(), default=0)) >= self._size:
-            raise ModelError(f"{self._path} has token {last}, but vocab_size is {self._size}")
+            raise Unconvertible(f"{self._path} has token {last}, but vocab_size is {self._size}")
 
         stages = _flatten(file.normalizer) + _flatten(file.pre_tokenizer)
         self._adds_space = self._pre_tokenizer = None
         if file.model.byte_fallback:
             # llama.cpp aborts the process on a byte that has no token.
             if missing := _BYTE_TOKENS - file.model.vocab.keys():
-                raise ModelError(f"{self._path} falls back to bytes, but lacks {min(missing)}")
+                raise Unconvertible(f"{self._path} falls back to bytes, but lacks {min(missing)}")
             self._adds_space = _sentencepiece_adds_space(stages)
         else:
             self._pre_tokenizer = _byte_level_name(stages, file.model.ignore_merges)
         if self._adds_space is None and self._pre_tokenizer is None:
             steps = " + ".join(str(stage.get("type")) for stage in stages) or "no steps"
-            raise ModelError(
-                f"{self._path} splits text in a way that the converter does not know ({steps}): "
-                "use a GGUF build of the model"
+            raise Unconvertible(
+                f"{self._path} splits text in a way that the converter does not know ({steps})"
             )
 
         settings = read_optional_json(folder / "tokenizer_config.json", _TokenizerConfig)
@@ -108,7 +108,7 @@ class Tokenizer:
             settings.eos_token, generation.eos_token_id, config.eos_token_id
         )
         if not self._ends:
-            raise ModelError(f"{folder} names no end-of-text token in its vocabulary")
+            raise Unconvertible(f"{folder} names no end-of-text token in its vocabulary")
 
     def add_to(self, writer: gguf.GGUFWriter) -> None:
         tokens, types = self._tokens_and_types()
