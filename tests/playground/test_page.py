@@ -32,7 +32,7 @@ def test_each_token_is_drawn_as_the_api_traces_it(playground, server):
 def test_an_overruled_token_shows_what_the_model_wanted(playground, server):
     first = {"Hello": 0.7, "yes": 0.2, "no": 0.1}
     server.model.script = lambda prompt, reply: {END: 0.9, " there": 0.1} if reply else first
-    assert playground.run("regex", source="(yes|no) there") == "yes there"
+    assert playground.run("regex", source="(yes|no) there", temperature="0") == "yes there"
     assert playground.texts("#refused td") == ["1", '"Hello"', "70.0%", '"yes"', "20.0%"]
     playground.page.hover("[data-refused='1']")
     assert playground.text("#inspector").endswith('at 20.0%. The model wanted "Hello" at 70.0%.')

@@ -31,7 +31,7 @@ def test_each_value_has_its_probability_or_what_the_model_wanted(playground, ser
             for size in sizes
         }
     )
-    reply = playground.run(source=json.dumps(ORDER))
+    reply = playground.run(source=json.dumps(ORDER), temperature="0")
     assert playground.text("#content") == reply
     assert labelled(playground) == [("25", 'wanted "250"'), ('"x"', "40%"), ('"xl"', "70%")]
     assert (playground.texts(".overruled"), playground.texts(".doubtful")) == (["25"], ['"x"'])

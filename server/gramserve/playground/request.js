@@ -10,7 +10,8 @@ export function requestOf(draft, model) {
   const request = {
     model,
     messages: [{ role: "user", content: draft.prompt }],
-    temperature: Number(draft.temperature),
+    // Left out, it is the model's own.
+    ...(draft.temperature !== "" && { temperature: Number(draft.temperature) }),
     max_tokens: Number(draft.maxTokens),
     [language]: isJson(language) ? readJson(source).value : source,
   };
