@@ -54,7 +54,7 @@ def require(condition, what):
 class ScriptedTokenizer(SegmentTokenizer):
     """The real segment logic over a small vocabulary: bytes, words, longest match first."""
 
-    def __init__(self, chat_template, control, user_defined, ends):
+    def __init__(self, chat_template, control, user_defined, ends, tool_use_template=None):
         control = list(dict.fromkeys([*CONTROL, *control, *ends]))
         plain = dict.fromkeys([*WORDS, *(f" {word}" for word in WORDS), *FRAGMENTS, *user_defined])
         texts = [text.encode() for text in [*control, *plain]]
@@ -74,6 +74,7 @@ class ScriptedTokenizer(SegmentTokenizer):
                 bos=0,
                 eos=self.ids[END.encode()],
                 chat_template=chat_template,
+                tool_use_template=tool_use_template,
             )
         )
 
@@ -117,6 +118,8 @@ class ScriptedModel:
         memory="full",
         step_seconds=0.0,
         chat_template=CHATML,
+        tool_use_template=None,
+        metadata=None,
         control=(),
         user_defined=(),
         ends=(),
@@ -128,8 +131,10 @@ class ScriptedModel:
         self.max_batch = max_batch
         self.rewinds = memory != "recurrent"
         self.step_seconds = step_seconds
-        self.tokenizer = ScriptedTokenizer(chat_template, control, user_defined, ends)
-        self.backend = Backend(self.tokenizer, self, self.close)
+        self.tokenizer = ScriptedTokenizer(
+            chat_template, control, user_defined, ends, tool_use_template
+        )
+        self.backend = Backend(self.tokenizer, self, self.close, metadata or {})
         self.before_decode = self.before_sample = None
         self.batches = []  # the spans of each batch that was evaluated
         self.samplings = []  # the settings of each sampler made

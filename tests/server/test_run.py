@@ -32,6 +32,7 @@ class Desk:
     def __init__(self):
         self.script = echo
         self.before_decode = None
+        self.metadata = {}
         self.models = []  # those that were loaded
         self.out = Path("out.jsonl")
         Path("model").write_text("weights")
@@ -39,7 +40,9 @@ class Desk:
         self.write_rows(range(6))
 
     def load(self):
-        self.models.append(ScriptedModel(self.script, size=2048, parallel=2))
+        self.models.append(
+            ScriptedModel(self.script, size=2048, parallel=2, metadata=self.metadata)
+        )
         self.models[-1].before_decode = self.before_decode
         return self.models[-1]
 
@@ -155,6 +158,12 @@ def test_a_reply_that_runs_away_is_cut_and_is_no_result(desk):
     assert (result.exit_code, record["result"], record["error"]["code"]) == (3, None, "cut_short")
     assert record["error"]["text"] == '"' + "a" * 1023
     assert "Cut short (1 row)" in result.stdout
+
+
+def test_the_models_sampling_defaults_are_followed(desk):
+    desk.metadata = {"general.sampling.temp": "0.5", "general.sampling.top_k": "20"}
+    desk.run_batch(request("silent", messages=chat("Hi")))
+    assert [(each.temperature, each.top_k) for each in desk.models[-1].samplings] == [(0.5, 20)]
 
 
 def test_batch_format(desk):

@@ -50,6 +50,10 @@ class Tokenizer(Protocol):
     def chat_template(self) -> str | None: ...
 
     @property
+    def tool_use_template(self) -> str | None:
+        """The template for conversations with tools, if the model has a separate one."""
+
+    @property
     def bos_text(self) -> str: ...
 
     @property
@@ -171,3 +175,4 @@ class Backend(NamedTuple):
     tokenizer: Tokenizer
     context: Context
     close: Callable[[], None]  # frees the context and the weights; the tokenizer then raises
+    metadata: Mapping[str, str] = {}  # the file's settings, such as "general.sampling.temp"

@@ -44,6 +44,7 @@ class Lexicon:
     strips_left: frozenset[int] = frozenset()  # special tokens that swallow adjacent whitespace
     strips_right: frozenset[int] = frozenset()
     chat_template: str | None = None
+    tool_use_template: str | None = None
 
 
 class SegmentTokenizer:
@@ -52,6 +53,7 @@ class SegmentTokenizer:
         self.size = len(lexicon.pieces)
         self.longest_piece = max(map(len, lexicon.pieces))
         self.chat_template = lexicon.chat_template
+        self.tool_use_template = lexicon.tool_use_template
         self.bos_text = self._text(lexicon.bos)
         self.eos_text = self._text(lexicon.eos)
         self.special_tokens = {**lexicon.control, **lexicon.user_defined}

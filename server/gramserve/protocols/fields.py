@@ -12,7 +12,7 @@ from gramserve.errors import JobError
 from gramserve.protocols.body import Open, allow_nulls
 from gramserve.protocols.constraints import ConstraintFields
 from gramserve.protocols.errors import RequestError, invalid, unsupported
-from gramserve.runtime import Conversation, Job, Prompts, Sampling
+from gramserve.runtime import Conversation, Job, Prompts, SamplingOptions
 
 _BAN = -100  # OpenAI's lowest logit bias
 
@@ -105,13 +105,15 @@ class GenerationFields(ConstraintFields):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
-    temperature: float = Field(1.0, ge=0, le=100)
-    top_p: Probability = 1.0
-    top_k: int = Field(0, ge=-1, lt=2**31)
-    min_p: Probability = 0.0
+    # None leaves the value to the model's publisher.
+    temperature: float | None = Field(None, ge=0, le=100)
+    top_p: Probability | None = None
+    top_k: int | None = Field(None, ge=-1, lt=2**31)
+    min_p: Probability | None = None
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+
     frequency_penalty: Penalty = 0.0
     presence_penalty: Penalty = 0.0
-    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
     logit_bias: LogitBias = Field({})
     seed: int | None = None
     stop: StopString | StopStrings = Field([])
@@ -154,8 +156,8 @@ class GenerationFields(ConstraintFields):
             param = self.param(error.part, error.index)
             raise invalid(param, error.message, error.code, error.location) from None
 
-    def sampling(self) -> Sampling:
-        return Sampling(
+    def sampling(self) -> SamplingOptions:
+        return SamplingOptions(
             temperature=self.temperature,
             top_p=self.top_p,
             top_k=self.top_k,

@@ -8,7 +8,7 @@ Reading order: `job`, `runtime`, `generation`. The layers above take every name 
 none from the layers below.
 """
 
-from gramserve.backend import Sampling, Segment, Tokenizer
+from gramserve.backend import Segment, Tokenizer
 from gramserve.chat import (
     ArgumentOptions,
     ArgumentsDelta,
@@ -30,6 +30,7 @@ from gramserve.runtime.job import (
     Piece,
     Prompts,
     Relaxation,
+    SamplingOptions,
     Start,
     Totals,
 )
@@ -53,7 +54,7 @@ __all__ = [
     "ReasoningDelta",
     "Relaxation",
     "Runtime",
-    "Sampling",
+    "SamplingOptions",
     "Segment",
     "Start",
     "Stats",

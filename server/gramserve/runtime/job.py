@@ -4,7 +4,7 @@ A job's events are one `Start`, the `Piece`s of its choices as they come, and on
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import grammask
@@ -23,9 +23,28 @@ class Prompts:
 
 
 @dataclass(frozen=True)
+class SamplingOptions:
+    """The part of a `Sampling` that the caller has stated. None leaves a value to the model."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    repetition_penalty: float | None = None
+    logit_bias: Mapping[int, float] | None = None
+    seed: int | None = None
+
+    def over(self, defaults: Sampling) -> Sampling:
+        stated = {name: value for name, value in vars(self).items() if value is not None}
+        return replace(defaults, **stated)
+
+
+@dataclass(frozen=True)
 class Job:
     source: chat.Conversation | Prompts
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: SamplingOptions = field(default_factory=SamplingOptions)
     n: int = 1  # choices for each prompt
     max_tokens: int | None = None  # None: until the context is full
     stop: tuple[str, ...] = ()
@@ -52,6 +71,7 @@ class Start:
     created: int
     choices: int  # n, times the number of prompts
     relaxations: tuple[Relaxation, ...]
+    sampling: Sampling  # the job's options, over the model's defaults
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from gramserve.runtime.confidence import Assessor
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
 from gramserve.runtime.job import Job, Relaxation, Start
+from gramserve.runtime.sampling_defaults import sampling_defaults
 from gramserve.runtime.workers import Workers
 from gramserve.settings import ModelSettings
 
@@ -53,6 +54,7 @@ class Runtime:
         self.name = name
         self.created = int(time.time())
         self.tokenizer = backend.tokenizer
+        self.sampling = sampling_defaults(backend.metadata)
         self.workers = Workers()
         self.grammars = GrammarCache()
         self.chat = chat.Chat(self.tokenizer, template, dialect, self.grammars.get_from_worker)
@@ -123,6 +125,7 @@ class Runtime:
                     int(time.time()),
                     len(streams) * job.n,
                     _relaxations(grammar, job, plan.turn),
+                    job.sampling.over(self.sampling),
                 )
                 assessor = None
                 if grammar and job.confidence:
@@ -185,7 +188,7 @@ class Runtime:
                 prompt=prompt,
                 vocabulary=plan.vocabulary,
                 grammar=grammar,
-                sampling=job.sampling,
+                sampling=job.sampling.over(self.sampling),
                 n=job.n,
                 max_tokens=job.max_tokens,
                 stop=job.stop,

@@ -155,11 +155,11 @@ class ResponseWriter:
             "metadata": request.metadata,
             "parallel_tool_calls": request.parallel_tool_calls,
             "reasoning": dict(request.reasoning),
-            "temperature": request.temperature,
+            "temperature": start.sampling.temperature,
             "text": {"format": _format(request)},
             "tool_choice": choice if isinstance(choice, str) else choice.model_dump(),
             "tools": [dict(tool) for tool in request.tools],
-            "top_p": request.top_p,
+            "top_p": start.sampling.top_p,
         }
         if start.relaxations:
             response["warnings"] = replies.warnings(start, request)
