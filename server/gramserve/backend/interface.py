@@ -60,6 +60,10 @@ class Tokenizer(Protocol):
     def eos_text(self) -> str: ...
 
     @property
+    def end_texts(self) -> frozenset[str]:
+        """The texts of all the tokens that end a reply."""
+
+    @property
     def special_tokens(self) -> Mapping[str, int]:
         """Every control and user-defined token, by its text."""
 

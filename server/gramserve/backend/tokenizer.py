@@ -56,6 +56,7 @@ class SegmentTokenizer:
         self.tool_use_template = lexicon.tool_use_template
         self.bos_text = self._text(lexicon.bos)
         self.eos_text = self._text(lexicon.eos)
+        self.end_texts = frozenset(filter(None, map(self._text, lexicon.end_ids)))
         self.special_tokens = {**lexicon.control, **lexicon.user_defined}
         self._special = _any_of(self.special_tokens)
         self._user_defined = _any_of(lexicon.user_defined)

@@ -19,6 +19,7 @@ from gramserve.chat.conversation import (
     Tool,
     ToolCall,
 )
+from gramserve.chat.derive import Findings
 from gramserve.chat.dialects import DIALECTS
 from gramserve.chat.parser import (
     ArgumentsDelta,
@@ -41,6 +42,7 @@ __all__ = [
     "ContentDelta",
     "Conversation",
     "Delta",
+    "Findings",
     "Message",
     "Option",
     "ReasoningDelta",

@@ -40,9 +40,14 @@ class Turn:
         return tuple(self._encode())
 
     @property
+    def end(self) -> str:
+        """Text that the model may write after its answer, and that is no part of it."""
+        return self._spec.dialect.turn_end
+
+    @property
     def parsing_compiles(self) -> bool:
         """Whether a parser may have to compile a grammar, such as that of a tool's arguments."""
-        return bool(self._spec.tools or (self._spec.answer and self._spec.dialect.turn_end))
+        return bool(self._spec.tools or (self._spec.answer and self.end))
 
     def parser(self) -> ReplyParser:
         """A fresh parser, for one choice."""
@@ -89,7 +94,10 @@ class Chat:
         if template and not prints_messages(renderers[0]):
             raise ChatError("The chat template does not print the user's message.")
         self.findings = derive(
-            renderers[-1], tokenizer.special_tokens, tokenizer.end_texts, DIALECTS.get(dialect or "")
+            renderers[-1],
+            tokenizer.special_tokens,
+            tokenizer.end_texts,
+            DIALECTS.get(dialect or ""),
         )
         self.dialect = self.findings.dialect
         prompters = [Prompter(each, self._escaper, self.findings) for each in renderers]
@@ -122,7 +130,9 @@ class Chat:
 def _sources(tokenizer: Tokenizer, given: Sources | str | None) -> Sources:
     if given:
         return Sources(given) if isinstance(given, str) else given
-    own = tokenizer.chat_template or tokenizer.tool_use_template
+    # Some files have only the name of a format, which llama.cpp would look up.
+    own = "{{" in (tokenizer.chat_template or "") and tokenizer.chat_template
+    own = own or tokenizer.tool_use_template
     if not own:
         logger.warning("The model has no chat template. Using ChatML; see --chat-template.")
     return Sources(own or CHATML, tokenizer.tool_use_template)

@@ -74,6 +74,11 @@ class Reasoning:
     gap: str = "\n\n"  # between `closing` and what follows it
     gap_when_empty: str | None = None  # after an empty thought, if it differs
     ends_any_message: bool = False  # so `closing` alone says nothing about thinking
+    other_tags: tuple[tuple[str, str], ...] = ()  # that the prompt opens for some efforts
+
+    def as_opened_in(self, prompt: str) -> Reasoning:
+        others = (replace(self, opening=start, closing=end) for start, end in self.other_tags)
+        return next((other for other in others if other.is_open_in(prompt)), self)
 
     def is_open_in(self, prompt: str) -> bool:
         return prompt.rstrip().endswith(self.opening.strip())
@@ -110,6 +115,7 @@ class Dialect:
         texts += markers_of(calls.arguments)
         if self.reasoning:
             texts += [self.reasoning.opening, self.reasoning.closing, self.reasoning.gap]
+            texts += (closing for _, closing in self.reasoning.other_tags)
         return frozenset(filter(None, texts))
 
 
@@ -305,6 +311,7 @@ SIGNS_OF_REASONING = {
         Reasoning("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", gap="\n"),
         "[END FINAL RESPONSE]",
     ),
+    "<|inner_suffix|>": (Reasoning("<|inner_prefix|>", "<|inner_suffix|>", gap=""), ""),
     "[/THINK]": (_MISTRAL_REASONING, ""),
     "</think>": (Reasoning(), ""),
     "<think>": (Reasoning(), ""),

@@ -117,7 +117,7 @@ def reply_spec(
     conversation: Conversation, dialect: Dialect, prompt: str, compile: Compile
 ) -> ReplySpec:
     """`prompt` is still escaped, so only the template can open or close a block of reasoning."""
-    reasoning = dialect.reasoning
+    reasoning = dialect.reasoning and dialect.reasoning.as_opened_in(prompt)
     due = reasoning.due_after(prompt) if reasoning else None
     thinking = reasoning if due is None else None
     tools = _callable_tools(conversation, dialect)

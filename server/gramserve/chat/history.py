@@ -136,7 +136,9 @@ class History:
 
 def _with_name(message: PastMessage) -> str:
     """The content of a message that is about to be joined with others."""
-    return instructions.spoken_by(message.name, message.content) if message.name else message.content
+    return (
+        instructions.spoken_by(message.name, message.content) if message.name else message.content
+    )
 
 
 def _as_users(message: PastMessage) -> PastMessage:
@@ -216,7 +218,11 @@ def _with_own_id(call: PastCall, form: Calls, number: int, taken: set[str]) -> P
     if NAMED_ID in form.heads[0]:
         return call._replace(id=fill(NAMED_ID, call, number))
     is_written = ID in "".join((form.heads[0], *form.tails))
-    if not call.id or call.id in taken or (is_written and not re.fullmatch(form.id_pattern, call.id)):
+    if (
+        not call.id
+        or call.id in taken
+        or (is_written and not re.fullmatch(form.id_pattern, call.id))
+    ):
         call = call._replace(id=hashlib.sha256(ascii((call.id, number)).encode()).hexdigest()[:9])
     taken.add(call.id)
     return call

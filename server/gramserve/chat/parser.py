@@ -166,7 +166,9 @@ class _Reading:
             found and dialect.turn_end
         )
         if found and found not in triggers:  # a trigger may go on from the end of a turn
-            longer = Markers(each.removeprefix(found) for each in triggers if each.startswith(found))
+            longer = Markers(
+                each.removeprefix(found) for each in triggers if each.startswith(found)
+            )
             found += yield from self._cursor.take(longer)
         if found in triggers:
             self._cursor.put_back(triggers[found])

@@ -97,9 +97,14 @@ class Value:
 
 
 def answer_values(
-    constraint: grammask.Constraint, reply: bytes, start: int, constrained_from: int, is_whole: bool
+    constraint: grammask.Constraint,
+    reply: bytes,
+    start: int,
+    constrained_from: int,
+    is_whole: bool,
+    turn_end: bytes = b"",
 ) -> list[Value]:
-    """For an answer that runs from `start` to the end of the reply."""
+    """For an answer that runs from `start` to the end of the reply, which `turn_end` follows."""
     if isinstance(constraint, grammask.Lazy):
         assert not isinstance(constraint.constraint, str)
         constraint = constraint.constraint
@@ -111,8 +116,10 @@ def answer_values(
     if isinstance(constraint, grammask.JsonSchema):
         return list(_json_values(text, is_whole, constraint, reply, start, None))
     choices = constraint.options if isinstance(constraint, grammask.Choice) else ()
-    listed = Listed(Option(choice, Spelling(b"", choice.encode())) for choice in choices)
-    return [Value("", None, start, Spelling(b"", text), "text", listed)] if is_whole else []
+    listed = Listed(Option(choice, Spelling(b"", choice.encode(), turn_end)) for choice in choices)
+    return (
+        [Value("", None, start, Spelling(b"", text, turn_end), "text", listed)] if is_whole else []
+    )
 
 
 def call_values(

@@ -82,11 +82,15 @@ class Assessor:
                     schema, arguments[call.index], reply.text, start, call.index
                 )
         elif constraint := self.job.source.constraint:
-            start = len(reply.text) - len(whole.content().encode())
+            content, text = whole.content().encode(), reply.text
+            turn_end = self.turn.end.encode() if self.turn else b""
+            if (start := text.rfind(content + turn_end)) < 0:
+                start, turn_end = len(text) - len(content), b""
             is_whole = whole.finish_reason == "stop" or self.job.on_limit == "close"
             if reply.is_constrained_after(start):
                 fired = reply.first_constrained(start)
-                yield from chat.answer_values(constraint, reply.text, start, fired, is_whole)
+                answer = text[: start + len(content)]
+                yield from chat.answer_values(constraint, answer, start, fired, is_whole, turn_end)
 
     def _questions(self, values: Sequence[chat.Value], reply: "_Reply") -> Iterator[_Question]:
         matcher, position = self.grammar.matcher(), reply.first

@@ -58,10 +58,9 @@ class Generation:
         yield await self._totals([finishes[choice] for choice in sorted(finishes)], reasoning)
 
     async def _read(self, reader: "_ChoiceReader", event: engine.Delta | engine.Finish) -> Piece:
-        source = self._job.source
-        if not (isinstance(source, chat.Conversation) and source.tools):
+        if not (self._turn and self._turn.parsing_compiles):
             return reader.read(event)
-        with _within_limits():  # reading a call may compile its tool's schema
+        with _within_limits():
             return await in_thread(lambda: reader.read(event))
 
     async def _assess(self, reader: "_ChoiceReader", finish: engine.Finish) -> list[Confidence]:

@@ -47,7 +47,7 @@ class Runtime:
         name: str,
         backend: Backend,
         *,
-        template: str | None = None,
+        template: chat.Sources | str | None = None,
         dialect: str | None = None,
         max_queue: int = 256,
     ) -> None:
@@ -91,9 +91,7 @@ class Runtime:
                 on_failure.pop_all()
         except (BackendError, chat.ChatError) as error:
             raise LoadError(str(error)) from error
-        logger.info(
-            "Tool dialect: %s (%s)", runtime.chat.dialect.name, _why_dialect(runtime, settings)
-        )
+        _log_findings(runtime.chat.findings)
         return runtime
 
     def close(self) -> None:
@@ -235,13 +233,12 @@ def _public_name(spec: str) -> str:
     return path.absolute().name if path.exists() else spec
 
 
-def _why_dialect(runtime: Runtime, settings: ModelSettings) -> str:
-    if settings.tool_dialect:
-        return "from --tool-dialect"
-    template = settings.chat_template or "the model's chat template"
-    if runtime.chat.dialect.name == "generic":
-        return f"{template} shows no format that is known"
-    return f"as {template} writes calls"
+def _log_findings(findings: chat.Findings) -> None:
+    level = logging.WARNING if findings.round_trip is False else logging.INFO
+    logger.log(level, "Tool dialect: %s (%s)", findings.dialect.name, findings.reason)
+    if findings.dialect.reasoning:
+        default = "on" if findings.thinks_by_default else "off"
+        logger.info("Thinking: %s where a request does not say, as the template has it", default)
 
 
 def _thinking(job: Job, turn: chat.Turn | None) -> engine.Thinking | None:

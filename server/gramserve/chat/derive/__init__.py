@@ -76,7 +76,8 @@ def _as_named(found: Dialect, named: Dialect, source: str) -> Dialect:
 
 def _with_habits(derived: Dialect, source: str) -> Dialect:
     """If a named dialect writes the same calls, its name, and what else its models write."""
-    calls = [CALL] if derived.calls.separator is None else [CALL, LATER_CALL]
+    calls = [CALL._replace(arguments=CALL.arguments | LATER_CALL.arguments), LATER_CALL]
+    calls = calls[: 1 if derived.calls.separator is None else 2]
     written = write_calls(derived.calls, calls).strip()
     for named in DIALECTS.values():
         if named is GENERIC or (named.calls.separator is None) != (len(calls) == 1):
@@ -87,6 +88,7 @@ def _with_habits(derived: Dialect, source: str) -> Dialect:
             derived,
             name=named.name,
             calls=named.calls if len(named.calls.heads) > 1 else derived.calls,
+            bridge=named.bridge if named.preamble else derived.bridge,
             preamble=named.preamble,
             turn_end=named.turn_end or derived.turn_end,
         )

@@ -191,7 +191,11 @@ def tools_with_losses(renderer: Renderer, functions: Sequence[Any]) -> Iterator[
 
 def _noted(name: str, schema: Any) -> Any:
     """A name that is also a keyword has to stay as it is, so its description gets the mark."""
-    return {**schema, "description": name} if name in _KEYWORDS and isinstance(schema, dict) else schema
+    return (
+        {**schema, "description": name}
+        if name in _KEYWORDS and isinstance(schema, dict)
+        else schema
+    )
 
 
 def _without_description(parameters: Mapping[str, Any]) -> dict[str, Any]:

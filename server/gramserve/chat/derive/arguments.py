@@ -43,7 +43,9 @@ def find_notation(write: Write, atoms: Atoms) -> tuple[Notation, Whitespace]:
     if re.search(pattern_of(PythonKeywords(), _PAIR), text):
         return PythonKeywords(), "single_line"
 
-    found = re.fullmatch(f"(.*?){KEY}(.*?){TEXT}(.*?){LATER_KEY}.*{LATER_TEXT}(.*)", text, re.DOTALL)
+    found = re.fullmatch(
+        f"(.*?){KEY}(.*?){TEXT}(.*?){LATER_KEY}.*{LATER_TEXT}(.*)", text, re.DOTALL
+    )
     if found is None:
         raise NotDerived("it does not write each argument's name and then its value")
     start, after_key, between, end = found.groups()

@@ -12,7 +12,7 @@ from itertools import accumulate, takewhile
 
 from gramserve.chat.dialects import PLACEHOLDER
 
-_TAG = r'<[^\s<>{}]+>|\[/?\w[\w ]*\]'
+_TAG = r"<[^\s<>{}]+>|\[/?\w[\w ]*\]"
 _RUN = r'<?[^\s<>\[\]{}(),"]+'
 
 

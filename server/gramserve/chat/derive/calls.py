@@ -27,7 +27,9 @@ _COUNT = re.compile(r"\b[012]\b")
 
 def find_calls(write: Write, write_past: Write, atoms: Atoms, others: Sequence[str]) -> Calls:
     """`others` are the markers for all else in a reply, from which the opening has to differ."""
-    notation, whitespace = find_notation(lambda given: write([CALL._replace(arguments=given)]), atoms)
+    notation, whitespace = find_notation(
+        lambda given: write([CALL._replace(arguments=given)]), atoms
+    )
     match _fixed_texts(write, notation):
         case [start, between, end]:
             head = atoms.common_suffix(start, between)

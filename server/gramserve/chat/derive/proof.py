@@ -22,7 +22,7 @@ from gramserve.chat.parser import (
 )
 
 _TEXT = " é🦦 <b> & {} ], \n  x"
-_QUOTES = "\"it's\" \\n\\"
+_QUOTES = '"it\'s" \\n\\'
 _ARGUMENTS: dict[str, Any] = {
     "text": _TEXT,
     "code": "007",

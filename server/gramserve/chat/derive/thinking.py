@@ -23,6 +23,7 @@ from gramserve.chat.dialects import Reasoning
 from gramserve.chat.renderer import Renderer
 
 _ON, _OFF = {"enable_thinking": True, "thinking": True}, {"enable_thinking": False}
+_EFFORTS = ("low", "medium", "high")
 _CLOSING_TAG = re.compile(r"[^\w\s]/\S+")
 
 
@@ -39,8 +40,12 @@ class Turns:
     def __init__(self, renderer: Renderer, atoms: Atoms) -> None:
         self._renderer, self._atoms = renderer, atoms
         self.past_answer = after_question(renderer, ASSISTANT, LATER_USER)
-        prompt = after_question(renderer, **_ON)
-        self._header = prompt.removesuffix(atoms.beyond(prompt, self.past_answer))
+        lead = self.past_answer.partition(ANSWER)[0]
+        prompts = after_question(renderer, **_ON), after_question(renderer)
+        self._header = min((p.removesuffix(atoms.beyond(p, lead)) for p in prompts), key=len)
+        # A prompt may have a reminder before the header, as Command R's does.
+        if self.of(lead).strip() and prompts[1].endswith(self.of(lead)):
+            self._header = lead
 
     def leave_out(self, reasoning: Reasoning) -> None:
         """A header that all turns share may hold a thought's markers, which are not its own."""
@@ -65,7 +70,15 @@ def find_markers(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning | 
         return None
     users_end = after_question(renderer, add_generation_prompt=False)
     is_shared = found.closing in users_end.removesuffix(turns.of(users_end))
-    return replace(found, ends_any_message=is_shared)
+    efforts = (after_question(renderer, reasoning_effort=each) for each in _EFFORTS)
+    tags = (turns.of(prompt).strip() for prompt in efforts if found.due_after(prompt) is None)
+    others = {tag for tag in tags if atoms.of(tag) == [tag] and is_marker(tag)} - {found.opening}
+    pairs = tuple((tag, _closing_of(tag)) for tag in sorted(others))
+    return replace(found, ends_any_message=is_shared, other_tags=pairs)
+
+
+def _closing_of(tag: str) -> str:
+    return f"{tag[0]}/{tag[1:]}"
 
 
 def with_thought(renderer: Renderer) -> tuple[str, str]:
@@ -104,10 +117,9 @@ def _in_the_prompt(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning 
             case [opening, closing] if is_marker(opening) and is_marker(closing):
                 return Reasoning(opening, closing)
             case [tag] if is_marker(tag):
-                name = tag[1:].removeprefix("/")
-                pair = tag[0] + name, f"{tag[0]}/{name}"
-                if all(each in renderer.template.source for each in pair):
-                    return Reasoning(*pair)
+                opening = tag[0] + tag[1:].removeprefix("/")
+                if _closing_of(opening) in renderer.template.source:
+                    return Reasoning(opening, _closing_of(opening))
     return None
 
 
@@ -137,7 +149,7 @@ def find_switch(renderer: Renderer, reasoning: Reasoning | None) -> Switch:
     template, default = renderer.template, prompt({})
     names = [name for name in template.names if re.search("think|reason", name)]
     words = [each for each in template.constants if re.fullmatch("[a-z_]{2,12}", str(each))]
-    settings = [{name: value} for value in (True, False, *words) for name in names]
+    settings = [{name: value} for value in (True, 0, *words) for name in names]
     changed = [(each, text) for each in settings if (text := prompt(each)) not in ("", default)]
     on = (each for each, text in changed if reasoning.is_open_in(text))
     off = (each for each, text in changed if reasoning.due_after(text) is not None)
