@@ -175,16 +175,28 @@ def check(
     schema: Annotated[str | None, typer.Option(help="A JSON Schema, or a file with one.")] = None,
     regex: Annotated[str | None, typer.Option(help="A regex for the whole text.")] = None,
     grammar: Annotated[str | None, typer.Option(help="A GBNF grammar, or a file with one.")] = None,
+    chat_template: Annotated[
+        Path | None, typer.Option(help="A Jinja file, tokenizer_config.json or GGUF file.")
+    ] = None,
     text: Annotated[str | None, typer.Option(help="A text to check against it.")] = None,
     samples: Annotated[int, typer.Option(min=0, max=1000, help="Sample outputs to print.")] = 3,
     seed: Annotated[int, typer.Option(help="For the samples.")] = 0,
 ) -> None:
-    """Say whether a constraint can be enforced, and what it allows. Needs no model."""
-    from gramserve.check import print_report
+    """Say what a constraint allows, or what is learnt from a chat template. Needs no model."""
+    from gramserve.check import print_report, print_template_report
 
-    if [schema, regex, grammar].count(None) != 2:
-        raise typer.BadParameter("give exactly one of --schema, --regex and --grammar")
-    if schema is not None:
+    if [schema, regex, grammar, chat_template].count(None) != 3:
+        raise typer.BadParameter(
+            "give exactly one of --schema, --regex, --grammar and --chat-template"
+        )
+    if chat_template is not None:
+        if text is not None:
+            raise typer.BadParameter("--text is checked against a constraint, not a template")
+        try:
+            is_fine = print_template_report(chat_template)
+        except LoadError as error:
+            _fail(str(error), status=2)
+    elif schema is not None:
         is_fine = print_report("schema", _schema_text(schema), text, samples, seed)
     elif grammar is not None:
         source = _text("--grammar", grammar, is_inline="::=" in grammar)

@@ -1,16 +1,18 @@
-"""`gramserve check`: what a constraint allows, with no model."""
+"""`gramserve check`: what a constraint allows, or a chat template shows, with no model."""
 
 import os
 import random
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 import typer
 from rich.cells import cell_len
 
 import grammask
+from gramserve.check import template
 from gramserve.check.checker import Checker
 from gramserve.check.places import index_of
 from gramserve.protocols.body import Closed, validate_fields
@@ -63,6 +65,14 @@ def print_report(kind: Kind, source: str, text: str | None, samples: int, seed: 
         if error.location is not None:
             _show_line(source, index_of(error.location, source))
         return False
+
+
+def print_template_report(path: Path) -> bool:
+    """Returns whether the round trip did not fail. Raises `LoadError`."""
+    learnt = template.read_chat(path)
+    for line in template.report(learnt):
+        _say(line)
+    return learnt.findings.round_trip is not False
 
 
 def _as_served(constraint: grammask.Constraint) -> Checker | None:

@@ -65,7 +65,7 @@ def test_control_text_in_an_outline_stays_text():
     plain = chat.prepare(Conversation(QUESTION))
     outlined = chat.prepare(Conversation(QUESTION, constraint=grammask.JsonSchema(schema)))
     [end] = chat.vocabulary.eos_ids
-    assert outlined.text.count(text) == plain.text.count(text) + 5
+    assert outlined.text.count(text) == plain.text.count(text) + 4
     assert outlined.tokens.count(end) == plain.tokens.count(end) + 1  # the system message's own
 
 

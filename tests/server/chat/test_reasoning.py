@@ -3,7 +3,8 @@
 import pytest
 
 import grammask
-from gramserve.chat import Conversation, Message, ReasoningDelta
+from gramserve.chat import DIALECTS, Conversation, Message, ReasoningDelta
+from gramserve.chat.dialects import PastCall, write_calls
 from tests.server.chat.support import QUESTION, THINKER, WEATHER, Played, chat_for, chat_in, parse
 
 NUMBER = grammask.JsonSchema({"type": "integer"})
@@ -49,7 +50,41 @@ def test_thinking_then_the_answer(name, kwargs, reply, constraint):
 
 def test_a_constrained_reply_cannot_end_inside_thinking():
     assert not Played(chat_for("Qwen3.5-4B"), constraint=NUMBER).allows("24")
-    assert not Played(chat_in("hermes", THINKER), tools=(WEATHER,)).allows("<think>" + CALL)
+    assert not Played(chat_in("hermes", THINKER), tools=(WEATHER,)).allows("<think>" + CALL[:-1])
+
+
+@pytest.mark.parametrize("dialect", [d.name for d in DIALECTS.values() if d.calls.opening])
+@pytest.mark.parametrize("options", [{}, {"tool_choice": "required"}, {"constraint": NUMBER}])
+def test_calls_count_in_a_thought_that_is_never_closed(dialect, options):
+    form = DIALECTS[dialect].calls
+    draft, call = (
+        write_calls(form, [PastCall("abcdefghi", "weather", {"city": city})])
+        for city in ("Bergen", "Oslo</think>")
+    )
+    played = Played(chat_in(dialect, THINKER), tools=(WEATHER,), **options)
+    thought = f"Use {form.opening} as in {draft} No."
+    reply = played.reply(f"<think>{thought}\n{call}")
+    assert (reply.reasoning, reply.content) == (thought, "")
+    assert reply.calls == [("weather", {"city": "Oslo</think>"})]
+
+
+def test_a_call_that_is_only_thought_about_is_not_made():
+    played = Played(chat_in("hermes", THINKER), tools=(WEATHER,))
+    reply = played.reply(f"<think>{CALL}\n</think>\n\nNo need.")
+    assert (reply.reasoning, reply.content, reply.calls) == (CALL, "No need.", [])
+
+
+@pytest.mark.parametrize("blanks", [" ", "\n\n", "\r\n", " \t\n"])
+@pytest.mark.parametrize("options", [{}, {"tools": (WEATHER,)}, {"constraint": NUMBER}])
+def test_white_space_before_a_thought_does_not_leak_it(blanks, options):
+    reply = Played(chat_in(template=THINKER), **options).reply(f"{blanks}<think>Hm.</think>\n\n24")
+    assert (reply.reasoning, reply.content) == ("Hm.", "24")
+
+
+def test_an_answer_that_may_hold_the_marker_is_never_taken_for_a_thought():
+    played = Played(chat_in(template=THINKER), constraint=grammask.Regex(r"\s+<think>x"))
+    assert not played.allows(" <think>x")
+    assert played.reply("<think></think>\n\n <think>x").content == " <think>x"
 
 
 def test_thinking_that_is_off_cannot_be_opened():

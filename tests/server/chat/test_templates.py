@@ -5,10 +5,18 @@ from datetime import datetime
 
 import pytest
 
-from gramserve.chat import Chat, ChatError, Conversation, Message, Tool, ToolCall, read_template
+from gramserve.chat import (
+    Chat,
+    ChatError,
+    Conversation,
+    Message,
+    Sources,
+    Tool,
+    ToolCall,
+    read_template,
+)
 from tests.server.chat.support import QUESTION, TEMPLATES, WEATHER, chat_for, chat_in
 from tests.server.scripted import CHATML, ScriptedTokenizer
-from tests.shared import shared_path
 
 
 def render(template, messages=QUESTION, **conversation):
@@ -40,7 +48,7 @@ def test_plain_chat_needs_no_constraint():
 )
 def test_what_templates_need_from_jinja(template, expected):
     value = {"z": "<é&'>", "a": [1]}
-    guarded = "{% if value %}" + "\n" + template + "{% endif %}"
+    guarded = "{% if value %}\n" + template + "{% else %}{{ messages[0].content }}{% endif %}"
     assert render(guarded, template_kwargs={"value": value}) == expected
     assert value["a"] == [1]
 
@@ -84,10 +92,6 @@ def test_an_unusable_template_file_is_named(tmp_path, content):
         path.write_bytes(content)
     with pytest.raises(ChatError, match=r"template\.jinja"):
         read_template(path)
-
-
-def test_every_shared_template_is_covered():
-    assert {path.stem for path in shared_path("templates").iterdir()} == set(TEMPLATES)
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
@@ -135,7 +139,7 @@ def test_a_bad_conversation_is_refused(conversation, message):
 def test_a_template_is_taken_out_of_a_tokenizer_config(tmp_path, field):
     path = tmp_path / "tokenizer_config.json"
     path.write_text(json.dumps({"bos_token": "<s>", "chat_template": field}, indent=2), "utf-8-sig")
-    assert read_template(path) == CHATML
+    assert read_template(path) == Sources(CHATML)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Tool choice, streaming, and the typing of raw values."""
 
+import json
+
 import pytest
 
 import grammask
@@ -115,6 +117,39 @@ def test_an_answer_that_only_looks_like_a_call_is_an_answer():
     text = '{"name": "weather", "parameters": {"city": 5}}'
     reply = Played(chat_in("llama-3"), tools=TOOLS, constraint=COUNT).reply(text)
     assert (reply.content, reply.calls) == (text, [])
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [{"separators": (",", ":")}, {"separators": (", ", ":")}, {"indent": 2}, {"indent": 4}],
+)
+@pytest.mark.parametrize("kind", [{}, {"type": "function"}])
+def test_a_call_that_is_bare_json_may_have_any_usual_layout(layout, kind):
+    played = Played(chat_in("llama-3"), tools=TOOLS)
+    call = {**kind, "name": "weather", "parameters": ASK[1]}
+    assert played.reply(json.dumps(call, **layout)).calls == [ASK]
+    assert not played.allows(json.dumps(call | {"parameters": {"city": 5}}, **layout))
+
+
+@pytest.mark.parametrize("dialect", ["qwen-xml", "minimax-m2", "deepseek-v3.1"])
+def test_a_call_may_start_at_its_own_tag(dialect):
+    played = Played(chat_in(dialect), tools=TOOLS)
+    bare = written(dialect, ASK, RING).removeprefix(DIALECTS[dialect].calls.opening).lstrip()
+    reply = played.reply("One moment.\n" + bare)
+    assert (reply.content, reply.calls) == ("One moment.", [ASK, RING])
+    assert not played.allows(bare.replace("city", "town"))
+    assert not Played(chat_in(dialect), tools=TOOLS, tool_choice="none").allows(bare)
+
+
+@pytest.mark.parametrize("pattern", [r"\d+", ".*"])
+def test_the_end_of_a_turn_is_no_part_of_a_constrained_answer(pattern):
+    played = Played(chat_in("laguna-s"), constraint=grammask.Regex(pattern))
+    assert played.reply("24</assistant>").content == played.reply("24").content == "24"
+
+
+def test_the_end_of_a_turn_is_text_inside_an_unfinished_answer():
+    played = Played(chat_in("laguna-s"), constraint=grammask.JsonSchema({"type": "string"}))
+    assert played.reply('"</assistant>"</assistant>').content == '"</assistant>"'
 
 
 def test_gpt_oss_may_name_the_tool_after_the_channel():

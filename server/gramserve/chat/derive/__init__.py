@@ -84,10 +84,11 @@ def _with_habits(derived: Dialect, source: str) -> Dialect:
             continue
         if write_calls(named.calls, calls).strip() != written or named.turn_end not in source:
             continue
+        habitual = replace(named.calls, sign_off=derived.calls.sign_off)
         return replace(
             derived,
             name=named.name,
-            calls=named.calls if len(named.calls.heads) > 1 else derived.calls,
+            calls=habitual if len(habitual.heads) > 1 else derived.calls,
             bridge=named.bridge if named.preamble else derived.bridge,
             preamble=named.preamble,
             turn_end=named.turn_end or derived.turn_end,

@@ -1,0 +1,252 @@
+"""Dialects that are derived from templates, against what plain Jinja makes of those templates."""
+
+import logging
+import re
+from dataclasses import replace
+
+import pytest
+
+import grammask
+from gramserve.chat import Chat, Conversation, Message, Sources, Tool, ToolCall
+from gramserve.runtime.runtime import _log_findings
+from tests.server.chat.collection import PATHS, chat_of, ends_of, source_of, turn_of
+from tests.server.chat.support import BELL, QUESTION, WEATHER, Played, chat_in
+from tests.server.scripted import CHATML, ScriptedTokenizer
+
+SHOW_NO_CALLS = {
+    "HuggingFaceTB-SmolLM3-3B": "generic",  # its vocabulary says more
+    "LFM2-8B-A1B": "lfm2",
+    "LFM2.5-Instruct": "lfm2",
+    "google-gemma-2-2b-it": "generic",
+    "google-translategemma-4b-it": "generic",
+    "ibm-granite-granite-3.3-2B-Instruct": "granite-3",
+    "llama-cpp-rwkv-world": "generic",
+    "microsoft-Phi-3.5-mini-instruct": "generic",
+}
+CALLERS = [name for name in PATHS if name not in SHOW_NO_CALLS]
+UNESCAPED = ("LFM2.5-8B-A1B", "LFM2.5-VL")  # their templates quote strings as they are
+
+STRING = {"type": "string"}
+SAVE = Tool(
+    "save",
+    parameters={
+        "type": "object",
+        "properties": {
+            **dict.fromkeys(["text", "quoted", "type", "zip"], STRING),
+            "count": {"type": "integer"},
+            "draft": {"type": "boolean"},
+            "rows": {"type": "array", "items": {"properties": {"x": {}, "y": STRING}}},
+        },
+    },
+)
+SAVE_ALL = replace(BELL, name="save.all-2")  # its name extends another's
+AWKWARD = {
+    "count": -3,
+    "draft": True,
+    "quoted": 'it\'s "so" \\n C:\\new\\',
+    "rows": [{"x": 1.5, "y": 'it\'s "so"\n'}, {"x": False}],
+    "text": "  é🦦 <think> </tool_call> [TOOL_CALLS] }, ] & \n\tend ",
+    "type": "",
+    "zip": "007",
+}
+THOUGHT, ANSWER = "Let me see.", "It is <b>24</b>."
+
+
+def reply_in(name, rename, played, **turn):
+    """The template's turn, as the model would write it after our prompt. None if they differ."""
+    question = QUESTION[0].content
+    written = turn_of(source_of(name, rename), question, enable_thinking=True, **turn)
+    prompt = played.turn.text.rpartition(question)[2]
+    start = re.match(r"\s*".join(map(re.escape, "".join(prompt.split()))), written)
+    if not start:
+        return None
+    rest = written[start.end() :].removeprefix(prompt.removeprefix(prompt.rstrip()))
+    return re.split("|".join(map(re.escape, ends_of(name, rename))), rest)[0].rstrip()
+
+
+def calls_after_a_thought(name, rename, played, calls):
+    """Where the template leaves out the thought that the prompt opens, it is put in by hand."""
+    text = reply_in(name, rename, played, calls=calls, thought=THOUGHT)
+    thinking = played.turn.thinking
+    if text and (THOUGHT in text or not played.turn.in_thinking):
+        return text
+    written = turn_of(source_of(name, rename), QUESTION[0].content, calls)
+    text = written[written.index(chat_of(name, rename).dialect.calls.opening) :]
+    text = re.split("|".join([*map(re.escape, ends_of(name, rename)), "(?<=```)\n<"]), text)[0]
+    return (THOUGHT + thinking.closing + thinking.gap if thinking else "") + text.rstrip()
+
+
+@pytest.mark.parametrize("rename", [False, True], ids=["", "renamed"])
+@pytest.mark.parametrize("name", CALLERS)
+def test_the_templates_calls_pass_the_mask_and_parse_back(name, rename):
+    chat = chat_of(name, rename)
+    assert chat.findings.round_trip, chat.findings.reason
+    awkward = {k: v for k, v in AWKWARD.items() if k != "quoted" or name not in UNESCAPED}
+    calls = [("save", awkward), ("save.all-2", {})]
+    is_parallel = "save.all-2" in turn_of(source_of(name), "Q", calls)
+    assert is_parallel == (chat.dialect.calls.separator is not None)
+
+    choice = "required" if rename else "auto"
+    played = Played(chat, tools=(SAVE, SAVE_ALL), tool_choice=choice, reasoning_effort="high")
+    for run in [calls] if is_parallel else [calls[:1], calls[1:]]:
+        text = calls_after_a_thought(name, rename, played, run)
+        reply = played.reply(text)
+        assert reply.calls == run
+        assert (reply.reasoning, reply.content) == (THOUGHT * (THOUGHT in text), "")
+
+
+@pytest.mark.parametrize("rename", [False, True], ids=["", "renamed"])
+@pytest.mark.parametrize("name", CALLERS)
+def test_nothing_but_the_answer_reaches_the_content(name, rename):
+    played = Played(chat_of(name, rename), reasoning_effort="high")
+    text = reply_in(name, rename, played, content=ANSWER, thought=THOUGHT)
+    if text is None or (played.turn.in_thinking and THOUGHT not in text):
+        thinking = played.turn.thinking
+        text = THOUGHT + thinking.closing + thinking.gap + ANSWER if thinking else ANSWER
+    reply = played.reply(text)
+    assert (reply.reasoning, reply.content) == (THOUGHT * (THOUGHT in text), ANSWER)
+
+
+@pytest.mark.parametrize("name", SHOW_NO_CALLS)
+def test_a_template_that_shows_no_calls_may_still_name_its_family(name):
+    assert not turn_of(source_of(name), "Q", [("save", {})])
+    assert (chat_of(name).dialect.name, chat_of(name).findings.round_trip) == (
+        SHOW_NO_CALLS[name],
+        None,
+    )
+
+
+def test_the_vocabulary_names_the_family_of_a_template_that_knows_of_tools():
+    def dialect(source):
+        return Chat(ScriptedTokenizer(source, (), ["<tool_call>"], ())).dialect.name
+
+    assert dialect(source_of("HuggingFaceTB-SmolLM3-3B")) == "hermes"
+    assert dialect(CHATML) == "generic"
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("Apertus-8B-Instruct", "<|inner_prefix|>Hm.<|inner_suffix|>24"),
+        ("HuggingFaceTB-SmolLM3-3B", "<think>\nHm.\n</think>\n24"),
+        ("IFM-K2-Horizon", "Hm.</ifm|think_faster>24"),
+        ("LFM2.5-Instruct", "<think>Hm.</think>\n\n24"),
+        ("ibm-granite-granite-3.3-2B-Instruct", "<think>Hm.</think><response>24</response>"),
+        ("llama-cpp-rwkv-world", "Hm.</think>\n\n24"),
+        (
+            "unsloth-Apriel-1.5",
+            "Here are my reasoning steps:\nHm.\n[BEGIN FINAL RESPONSE]\n24[END FINAL RESPONSE]",
+        ),
+    ],
+)
+@pytest.mark.parametrize("constraint", [None, grammask.Regex(r"\d+")])
+def test_reasoning_that_no_past_turn_shows(name, reply, constraint):
+    parsed = Played(chat_of(name), reasoning_effort="low", constraint=constraint).reply(reply)
+    assert (parsed.reasoning, parsed.content) == ("Hm.", "24")
+
+
+@pytest.mark.parametrize(
+    ("name", "default"),
+    [
+        ("ByteDance-Seed-OSS", True),
+        ("Cohere2MoE", True),
+        ("MiniMax-M3", True),
+        ("Qwen3.5-4B", True),
+        ("google-gemma-4-31B-it", False),
+        ("tencent-Hy3", False),
+        ("upstage-Solar-Open-100B", True),
+    ],
+)
+def test_the_thinking_switch_has_any_name(name, default, caplog):
+    def may_think(effort):
+        turn = chat_of(name).prepare(Conversation(QUESTION, reasoning_effort=effort))
+        return turn.thinking is not None
+
+    assert (may_think("high"), may_think("none"), may_think(None)) == (True, False, default)
+    with caplog.at_level(logging.INFO):
+        _log_findings(chat_of(name).findings)
+    assert f"Thinking: {'on' if default else 'off'}" in caplog.text
+
+
+def template_with(call):
+    return (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+        "{% for c in m.tool_calls or [] %}{% set c = c.function %}" + call + "{% endfor %}"
+        "<|im_end|>\n{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("<c>{{ c.arguments | tojson }} {{ c.name }}</c>", "name before the arguments"),
+        ("<c>{{ c.name }}:{{ c.arguments | list }}</c>", "name and then its value"),
+        ("<c>{{ c.name }}:{{ c.arguments | tojson | replace('é', 'e') }}</c>", "read as another"),
+        (
+            "<c>{{ c.name }}{% for k, v in c.arguments.items() %} <k>{{ k }}</k>{{ v | e }}</v>"
+            "{% endfor %}</c>",
+            "would",
+        ),
+    ],
+)
+def test_a_format_that_would_corrupt_a_call_is_not_used(call, cause, caplog):
+    chat = chat_in(template=template_with(call))
+    _log_findings(chat.findings)
+    assert (chat.dialect.name, chat.findings.round_trip) == ("generic", False)
+    assert cause in caplog.text
+    assert caplog.records[0].levelname == "WARNING"
+    made = Message("assistant", tool_calls=(ToolCall("1", "weather", '{"city": "é"}'),))
+    prompt = chat.prepare(Conversation((*QUESTION, made), (WEATHER,))).text
+    assert '<tool_call>[{"name": "weather", "arguments": {"city": "é"}}]</tool_call>' in prompt
+
+
+@pytest.mark.parametrize(
+    ("call", "written"),
+    [
+        (
+            "«call» {{ c.name }} {{ c.arguments | tojson }}«/call»",
+            '«call» weather {"city": "Oslo"}«/call»',
+        ),
+        ("@@{{ c.name }}@@{{ c.arguments | tojson }}", '@@weather@@{"city": "Oslo"}'),
+        (
+            "⟦do {{ c.name }}⟧{% for k, v in c.arguments.items() %}⟦{{ k }}⟧"
+            "{{ v if v is string else v | tojson }}⟦end⟧{% endfor %}⟦done⟧",
+            "⟦do weather⟧⟦city⟧Oslo⟦end⟧⟦done⟧",
+        ),
+    ],
+)
+def test_a_family_that_nobody_knows(call, written):
+    played = Played(chat_in(template=template_with(call)), tools=(WEATHER,))
+    reply = played.reply("One moment.\n" + written * 2)
+    assert (reply.content, reply.calls) == ("One moment.", [("weather", {"city": "Oslo"})] * 2)
+
+
+def test_an_id_may_be_the_only_mention_of_the_tool():
+    chat = chat_in(
+        template=template_with(
+            "<c>{{ m.tool_calls[loop.index0].id }}<a>{{ c.arguments | tojson }}</c>"
+        )
+    )
+    made = Message("assistant", tool_calls=(ToolCall("call_1", "ring_bell", ""),))
+    played = Played(chat, (*QUESTION, made), tools=(BELL,))
+    assert "<c>functions.ring_bell:0<a>{}</c>" in played.turn.text
+    assert played.reply("<c>functions.ring_bell:1<a>{}</c>").calls == [("ring_bell", {})]
+
+
+def test_tools_go_under_the_templates_own_variable():
+    source = "{{ xml_tools | tojson if xml_tools }}{# <tool_call> #}" + CHATML
+    prompt = chat_in(template=source).prepare(Conversation(QUESTION, (WEATHER,))).text
+    assert prompt.startswith('[{"type": "function", "function": {"name": "weather"')
+    assert prompt.count("Weather in a city") == 1
+
+
+@pytest.mark.parametrize("in_the_model", [True, False])
+def test_a_second_template_is_for_requests_with_tools(in_the_model):
+    hermes = source_of("NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use")
+    tokenizer = ScriptedTokenizer(CHATML, (), (), ())
+    tokenizer.tool_use_template = hermes if in_the_model else None
+    chat = Chat(tokenizer, None if in_the_model else Sources(CHATML, hermes))
+    assert chat.dialect.name == "hermes"
+    assert "<tools>" in chat.prepare(Conversation(QUESTION, (WEATHER,))).text
+    plain = Conversation(QUESTION)
+    assert chat.prepare(plain).text == chat_in().prepare(plain).text
