@@ -2,6 +2,10 @@
 
 llama.cpp aborts the process on an oversized batch, a slot out of range, or a row with no logits.
 Each of those is a `BackendError` here, raised before llama.cpp is called.
+
+Its kinds of memory differ in what they can do, and some abort when asked for more. So only two
+things are asked of them: to copy a whole slot, which all can, and to drop a slot's last tokens,
+which they are free to refuse.
 """
 
 from __future__ import annotations
@@ -12,11 +16,12 @@ import llama_cpp
 import numpy as np
 from numpy.ctypeslib import as_array
 
+from gramserve.backend import architectures
 from gramserve.backend.interface import BackendError, Logits, Sampling, Span
 from gramserve.backend.model import Model, failure
 from gramserve.backend.sampler import ChainSampler
 
-NO_ROOM = 1  # from llama_decode
+NO_ROOM, INVALID_BATCH = 1, -1  # from llama_decode
 
 
 class LlamaContext:
@@ -35,9 +40,10 @@ class LlamaContext:
         self._model = model
         self._handle = handle
         memory = llama_cpp.llama_get_memory(handle)
-        if not memory:
+        # Without causal attention, each token changes those before it, and nothing can be kept.
+        if not (memory and llama_cpp.llama_get_causal_attn(handle)):
             llama_cpp.llama_free(handle)
-            raise BackendError("this model does not generate text")
+            raise model.refusal()
         self._memory = memory
 
         self.cells = llama_cpp.llama_n_ctx_seq(handle)
@@ -51,6 +57,7 @@ class LlamaContext:
         )
         self._window = llama_cpp.llama_model_n_swa(model.handle)
         self._suppressed = model.suppressed()
+        self._copying: set[int] = set()  # both slots of each `share` since the last batch
 
         self._batch = batch = llama_cpp.llama_batch_init(self.max_batch, 0, 1)
         self._tokens = as_array(batch.token, (self.max_batch,))
@@ -60,10 +67,25 @@ class LlamaContext:
         as_array(batch.n_seq_id, (self.max_batch,))[:] = 1
         self._open = True
 
+    def try_out(self) -> None:
+        """Learn what the model can do from two steps, or raise `BackendError`.
+
+        They also page the weights in, so that the first request does not wait for the disk.
+        """
+        self.decode([Span(slot=0, position=0, tokens=[0], outputs=1)])
+        self.logits(0).fill(np.nan)  # an embedding model leaves this as it is
+        self.decode([Span(slot=0, position=1, tokens=[0], outputs=1)])
+        if np.isnan(self.logits(0)).any():
+            raise self._model.refusal("it gives no probabilities for the next token")
+        self.rewinds &= llama_cpp.llama_memory_seq_rm(self._memory, 0, 1, -1)
+        self.truncate(0, 0)
+
     def decode(self, spans: Sequence[Span]) -> bool:
         self._outputs[:] = False
         self._fill(spans)
         status = llama_cpp.llama_decode(self._handle, self._batch)
+        if status != INVALID_BATCH:
+            self._copying.clear()
         if status == 0:
             llama_cpp.llama_synchronize(self._handle)
             return True
@@ -79,7 +101,7 @@ class LlamaContext:
 
     def reusable(self, slot: int, length: int) -> bool:
         self._check_slot(slot)
-        held: int = llama_cpp.llama_memory_seq_pos_max(self._memory, slot) + 1
+        held = self._held(slot)
         if not self.rewinds:
             return length == held
         # Cells that have slid out of the window may have been overwritten.
@@ -89,13 +111,23 @@ class LlamaContext:
 
     def truncate(self, slot: int, length: int) -> None:
         self._check_slot(slot)
+        if slot in self._copying and not length:
+            # DeepSeek V4's memory makes its copies at the next batch, but wipes a slot at once.
+            # So evaluate a token first, where it is about to be dropped anyway.
+            self.decode([Span(slot, self._held(slot), tokens=[0], outputs=0)])
         if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
             raise BackendError(f"slot {slot} cannot be rewound to {length} tokens")
 
     def share(self, source: int, target: int, length: int) -> None:
         self._check_slot(source)
         self._check_slot(target)
-        llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
+        if not self.reusable(source, length):
+            raise BackendError(f"slot {source} cannot give its first {length} tokens")
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+        if length < self._held(target):
+            self.truncate(target, length)
+        if not self.rewinds:
+            self._copying |= {source, target}
 
     def sampler(self, sampling: Sampling, seed: int) -> ChainSampler:
         return ChainSampler(
@@ -112,6 +144,9 @@ class LlamaContext:
             self._open = False
             llama_cpp.llama_batch_free(self._batch)
             llama_cpp.llama_free(self._handle)
+
+    def _held(self, slot: int) -> int:
+        return int(llama_cpp.llama_memory_seq_pos_max(self._memory, slot)) + 1
 
     def _fill(self, spans: Sequence[Span]) -> None:
         total = sum(len(span.tokens) for span in spans)
@@ -132,6 +167,8 @@ class LlamaContext:
             for row in range(start, end):
                 self._batch.seq_id[row][0] = slot
             start = end
+        if self._model.architecture in architectures.NEEDS_ALL_LOGITS:
+            self._outputs[:total] = True
         self._batch.n_tokens = total
 
     def _draw(self, chain: llama_cpp.llama_sampler_p, row: int) -> int:

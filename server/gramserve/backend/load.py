@@ -8,9 +8,10 @@ from pathlib import Path
 
 import llama_cpp
 
+from gramserve.backend import architectures
 from gramserve.backend.context import LlamaContext
 from gramserve.backend.cores import usable_cores
-from gramserve.backend.interface import Backend, BackendError, Span, Tokenizer
+from gramserve.backend.interface import Backend, BackendError, Tokenizer
 from gramserve.backend.model import Model, allocated_buffers, read_lexicon
 from gramserve.backend.tokenizer import SegmentTokenizer
 
@@ -79,13 +80,12 @@ def _load(
     with ExitStack() as cleanup:
         model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
         cleanup.callback(model.close)
-        if not model.generates_text():
-            raise BackendError(f"cannot serve {path}: it is not a decoder-only text model")
+        model.check_servable()
         weights = llama_cpp.llama_model_n_params(model.handle)
         logger.info(
             "File: %s, %s parameters, quantization %s", path, f"{weights:,}", model.quantization()
         )
-        parallel = parallel or DEFAULT_PARALLEL
+        parallel = _choose_parallel(model, parallel)
         pool = LlamaContext(
             model,
             cells=_choose_context(model, context, parallel),
@@ -95,14 +95,28 @@ def _load(
             threads=_choose_threads(threads),
         )
         cleanup.callback(pool.close)
-        _warm_up(pool)
+        pool.try_out()
         _log_memory(model)
         return Backend(SegmentTokenizer(read_lexicon(model)), pool, cleanup.pop_all().close)
 
 
 def load_tokenizer(path: Path) -> Tokenizer:
-    """Load a model's vocabulary without its weights."""
+    """Load a model's vocabulary and metadata, without its weights. Raises `BackendError`.
+
+    There is nothing to close: it is freed with the last reference to the tokenizer.
+    """
     return SegmentTokenizer(read_lexicon(Model(path, vocab_only=True)))
+
+
+def _choose_parallel(model: Model, asked: int | None) -> int:
+    if model.architecture in architectures.ONE_AT_A_TIME and asked != 1:
+        logger.warning(
+            "Replies are generated one at a time: in a batch of several, llama.cpp mixes up the"
+            " states of a %s model.",
+            model.architecture,
+        )
+        return 1
+    return asked or DEFAULT_PARALLEL
 
 
 def _choose_context(model: Model, asked: int | None, parallel: int) -> int:
@@ -154,12 +168,6 @@ def _log_memory(model: Model) -> None:
     logger.info(
         "Memory: %.0f MiB of weights, %.0f of KV cache, %.0f for computing", weights, cache, working
     )
-
-
-def _warm_up(pool: LlamaContext) -> None:
-    """Page the weights in now, so that the first request does not wait for the disk."""
-    pool.decode([Span(slot=0, position=0, tokens=[0], outputs=1)])
-    pool.truncate(0, 0)
 
 
 def _check_range(name: str, value: int | None, low: int, high: int) -> None:

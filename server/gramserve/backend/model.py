@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import mmap
 import os
 import re
 import weakref
@@ -11,12 +12,14 @@ from pathlib import Path
 
 import llama_cpp
 
+from gramserve.backend import architectures
 from gramserve.backend.interface import BackendError
 from gramserve.backend.tokenizer import Lexicon
 
 GGML_LOG_LEVEL_ERROR = 4
 # llama.cpp tells only its log what it allocates, and where.
 BUFFER_LINE = re.compile(r"(?P<device>\S+) (?P<use>\w+) buffer size = (?P<mib>[\d.]+) MiB")
+FIRST_LAYER = b"blk.0."  # how its tensors' names start
 
 logger = logging.getLogger(__name__)
 _errors: deque[str] = deque(maxlen=8)
@@ -69,6 +72,7 @@ class Model:
         handle = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
         if not handle:
             raise failure(f"cannot load {path}")
+        self._path = path
         self.handle = handle
         self._owner: _Owner | None = _Owner(handle)
         vocab = llama_cpp.llama_model_get_vocab(handle)
@@ -76,6 +80,7 @@ class Model:
             raise BackendError(f"cannot load {path}: it has no tokenizer")
         self.vocab = vocab
         self.vocab_size = llama_cpp.llama_vocab_n_tokens(vocab)
+        self.architecture = self.metadata("general.architecture") or ""
 
     def close(self) -> None:
         """Close its contexts first. A `tokenize` that is under way on another thread is safe."""
@@ -101,14 +106,28 @@ class Model:
         name = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(self.handle))
         return (name or b"unknown").decode()
 
-    def generates_text(self) -> bool:
-        """False for embedding, encoder-decoder and diffusion models."""
-        return (
-            llama_cpp.llama_model_has_decoder(self.handle)
-            and not llama_cpp.llama_model_has_encoder(self.handle)
-            and not llama_cpp.llama_model_is_diffusion(self.handle)
-            and llama_cpp.llama_vocab_type(self.vocab) != llama_cpp.LLAMA_VOCAB_TYPE_WPM
-        )
+    def metadata(self, key: str) -> str | None:
+        """A short value from the file's header."""
+        out = ctypes.create_string_buffer(256)
+        length = llama_cpp.llama_model_meta_val_str(self.handle, key.encode(), out, len(out))
+        return None if length < 0 else out.value.decode(errors="replace")
+
+    def check_servable(self) -> None:
+        """Raises `BackendError` for a model that it is useless or fatal to make a context of."""
+        if reason := architectures.REFUSED.get(self.architecture):
+            raise self.refusal(reason)
+        if (
+            llama_cpp.llama_model_has_encoder(self.handle)
+            or not llama_cpp.llama_model_has_decoder(self.handle)
+            or llama_cpp.llama_model_is_diffusion(self.handle)
+            or llama_cpp.llama_vocab_type(self.vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM
+        ):
+            raise self.refusal()
+        if self._is_draft_head():
+            raise self.refusal("it is a draft head; name the model that it was made for")
+
+    def refusal(self, reason: str = "it is not a decoder-only text model") -> BackendError:
+        return BackendError(f"cannot serve {self._path}: {reason}")
 
     def suppressed(self) -> Mapping[int, float]:
         """The tokens that the model file says never to sample, as a logit bias."""
@@ -116,6 +135,20 @@ class Model:
         tokens = llama_cpp.llama_vocab_get_suppress_tokens(self.vocab, ctypes.pointer(count))
         listed = (tokens[i] for i in range(count.value)) if tokens else ()
         return {token: float("-inf") for token in listed if 0 <= token < self.vocab_size}
+
+    def _is_draft_head(self) -> bool:
+        """Whether the file has only the layers that guess ahead for another model.
+
+        llama.cpp loads such a file, and then crashes on the layers that are missing.
+        """
+        is_split = int(self.metadata("split.count") or 0) > 1
+        if is_split or not llama_cpp.llama_model_n_layer_nextn(self.handle):
+            return False
+        with (
+            self._path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            return data.find(FIRST_LAYER) < 0  # llama.cpp has no call that lists tensors
 
 
 def read_lexicon(model: Model) -> Lexicon:

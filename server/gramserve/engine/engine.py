@@ -184,7 +184,7 @@ class _Loop:
         return True
 
     def _settle(self, batch: Batch) -> None:
-        end_row = 0
+        end_row, checkpoints = 0, []
         for run, span in batch.items():
             end_row += len(span.tokens)
             run.slot.tokens += span.tokens
@@ -194,7 +194,10 @@ class _Loop:
                     self.grammar_threads.start_clock(len(batch))
                     run.settle(end_row, self._slots, self._stats, self.grammar_threads)
                 elif not self._context.rewinds and run.to_checkpoint == 0:
-                    self._slots.checkpoint(run.slot)
+                    checkpoints.append(run)
+        for run in checkpoints:  # last, since making room for one may cost the batch its logits
+            with run.sequence.isolated():
+                self._slots.checkpoint(run.slot)
 
     def _contain(self, batch: Batch, error: BackendError) -> None:
         """After a failed batch, its sequences start over one at a time, to find the cause."""

@@ -8,7 +8,8 @@ import pytest
 
 from gramserve.backend import BackendError, Segment, model
 from gramserve.backend.context import LlamaContext
-from gramserve.backend.load import load_backend
+from gramserve.backend.load import load_backend, load_tokenizer
+from tests.server.backend.tiny import LAYERS, PIECES, write_model
 from tests.server.engine.harness import wait_until
 
 
@@ -23,7 +24,7 @@ def test_defaults_follow_the_model_and_loading_is_silent(tiny_path, capfd):
 def test_the_warm_up_leaves_no_thread_that_has_decoded(tiny_path, monkeypatch):
     threads = []
     monkeypatch.setattr(
-        LlamaContext, "decode", lambda *_: threads.append(threading.current_thread())
+        LlamaContext, "try_out", lambda *_: threads.append(threading.current_thread())
     )
     load_backend(tiny_path).context.close()
     assert [thread.is_alive() for thread in threads] == [False]
@@ -54,6 +55,21 @@ def test_a_bad_file_gets_one_line_with_the_cause(tiny_path, capfd, damage, reaso
     with pytest.raises(BackendError, match=reason) as caught:
         load_backend(tiny_path)
     assert "\n" not in str(caught.value)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_embedding_model_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setitem(LAYERS, "llama-embed", LAYERS["llama"])
+    with pytest.raises(BackendError, match="no probabilities"):
+        load_backend(write_model(tmp_path / "tiny.gguf", "llama-embed"), threads=1)
+
+
+def test_a_tokenizer_loads_alone_or_says_why_not_in_one_line(tiny_path, capfd):
+    assert load_tokenizer(tiny_path).size == len(PIECES)
+    tiny_path.write_bytes(b"not a model, at all, by any means")
+    for path in (tiny_path, tiny_path.with_name("absent.gguf")):
+        with pytest.raises(BackendError, match=r"\Acannot load .*\Z"):
+            load_tokenizer(path)
     assert capfd.readouterr() == ("", "")
 
 

@@ -79,7 +79,8 @@ def test_a_crowded_pool_loses_no_request(rig, request):
     shared = prompt_of(20, 0)
     results = generate([shared + prompt_of(20, seed) for seed in range(1, 7)], max_tokens=100)
     assert [len(result.ids) for result in results] == [100] * 6
-    assert engine.stats().preemptions or "mamba" in request.node.name  # which has no cells
+    has_pool = request.node.callspec.params["rig"] not in ("mamba", "deepseek4")
+    assert bool(engine.stats().preemptions) == has_pool
 
 
 def test_the_scores_of_forced_tokens_and_of_a_follow_up(rig):

@@ -34,11 +34,72 @@ STATE_SPACE = {
     "ssm_d": (2 * WIDTH,),
     "ssm_out.weight": (WIDTH, 2 * WIDTH),
 }
+HEAD = WIDTH // HEADS
+COMPRESSED_SETTINGS = {
+    "attention.head_count_kv": 1,
+    "attention.sliding_window": WINDOW,
+    "attention.q_lora_rank": HEAD,
+    "attention.output_group_count": 1,
+    "attention.output_lora_rank": HEAD,
+    "attention.compress_ratios": [4, 128],
+    "attention.compress_rope_freq_base": 1e4,
+    "attention.indexer.head_count": 1,
+    "attention.indexer.key_length": 2 * HEAD,
+    "attention.indexer.top_k": 512,
+    "rope.dimension_count": HEAD // 2,
+    "hyper_connection.count": 4,
+    "hyper_connection.sinkhorn_iterations": 1,
+    "hyper_connection.epsilon": 1e-6,
+    "hash_layer_count": 0,
+    "expert_count": 2,
+    "expert_used_count": 2,
+    "expert_shared_count": 1,
+    "expert_feed_forward_length": WIDTH,
+    "expert_gating_func": 4,
+    "expert_weights_scale": 1.0,
+    "expert_weights_norm": True,
+    "swiglu_clamp_exp": 10.0,
+}
+
+
+def hyper_connection(name, mixes, scales):
+    shapes = {"fn": (mixes, 4 * WIDTH), "base": (mixes,), "scale": (scales,)}
+    return {f"{name}_{part}.weight": shape for part, shape in shapes.items()}
+
+
+def compressor(name, ratio, head):
+    width = 2 * head if ratio == 4 else head
+    shapes = {"kv": (width, WIDTH), "gate": (width, WIDTH), "ape": (ratio, width), "norm": (head,)}
+    return {f"{name}_compressor_{part}.weight": shape for part, shape in shapes.items()}
+
+
+COMPRESSED = {
+    **{f"{name}_norm.weight": (WIDTH,) for name in ("attn", "ffn")},
+    **{f"attn_{name}_a_norm.weight": (HEAD,) for name in ("q", "kv")},
+    **{f"attn_{name}.weight": (HEAD, WIDTH) for name in ("q_a", "kv", "output_a")},
+    **{f"attn_{name}.weight": (WIDTH, HEAD) for name in ("q_b", "output_b")},
+    **{f"ffn_{name}_exps.weight": (2, WIDTH, WIDTH) for name in ("gate", "up", "down")},
+    **{f"ffn_{name}_shexp.weight": (WIDTH, WIDTH) for name in ("gate", "up", "down")},
+    **hyper_connection("hc_attn", 24, 3),
+    **hyper_connection("hc_ffn", 24, 3),
+    "attn_sinks.weight": (HEADS,),
+    "ffn_gate_inp.weight": (2, WIDTH),
+    "exp_probs_b.bias": (2,),
+}
+INDEXER = {
+    "indexer.proj.weight": (1, WIDTH),
+    "indexer.attn_q_b.weight": (2 * HEAD, HEAD),
+    **compressor("indexer", 4, 2 * HEAD),
+}
 LAYERS = {
     "llama": [ATTENTION | FEED_FORWARD] * 2,
     "gemma2": [ATTENTION | FEED_FORWARD | POST_NORMS] * 2,  # a sliding window
     "mamba": [STATE_SPACE] * 2,  # recurrent
     "lfm2": [CONVOLUTION | FEED_FORWARD, ATTENTION | HEAD_NORMS | FEED_FORWARD],  # hybrid
+    "deepseek4": [  # compressed, with room of its own for each slot
+        COMPRESSED | compressor("attn", 4, HEAD) | INDEXER,
+        COMPRESSED | compressor("attn", 128, HEAD),
+    ],
 }
 
 
@@ -60,13 +121,16 @@ def write_model(path, architecture):
         writer.add_ssm_inner_size(2 * WIDTH)
         writer.add_ssm_state_size(16)
         writer.add_ssm_time_step_rank(4)
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list(PIECES)
-    writer.add_token_types(KINDS)
-    writer.add_token_scores([float(len(piece)) for piece in PIECES])
+    if architecture == "deepseek4":
+        for key, value in COMPRESSED_SETTINGS.items():
+            add = {int: writer.add_uint32, float: writer.add_float32, bool: writer.add_bool}
+            add.get(type(value), writer.add_array)(f"deepseek4.{key}", value)
+    add_vocabulary(writer)
 
     last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
     shapes = {"token_embd.weight": (len(PIECES), WIDTH), f"{last_norm}.weight": (WIDTH,)}
+    if architecture == "deepseek4":
+        shapes |= {"output.weight": (len(PIECES), WIDTH), **hyper_connection("output_hc", 4, 1)}
     for index, layer in enumerate(LAYERS[architecture]):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     random = np.random.default_rng(0)
@@ -74,6 +138,14 @@ def write_model(path, architecture):
         weights = np.ones(shape) if "norm" in name else random.normal(0, 0.15, shape)
         writer.add_tensor(name, (-abs(weights) if "ssm_a" in name else weights).astype(np.float32))
     return save(writer)
+
+
+def add_vocabulary(writer, padding=0):
+    pieces = [*PIECES, *(f"word{index}" for index in range(padding))]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(pieces)
+    writer.add_token_types(KINDS + [1] * padding)
+    writer.add_token_scores([float(len(piece)) for piece in pieces])
 
 
 def with_pre_tokenizer(source, path, name):
