@@ -1,6 +1,6 @@
 """What has to be known of an architecture by its name, since trying it would not be safe or sure.
 
-`make test-architectures` runs them all, and fails for one that belongs here.
+`make test-architectures` runs every architecture, and so shows the faults of a new one.
 """
 
 _SPEECH = "it is part of a speech model"
@@ -12,7 +12,7 @@ REFUSED = {
     "qwen3tts": _SPEECH,
     "zonos3": _SPEECH,
 }
-# llama.cpp stores a slot's state in another's place when two of them share a batch.
-ONE_AT_A_TIME = {"plamo2"}
+# llama.cpp saves the wrong state for a slot that shares a batch with another.
+ONE_AT_A_TIME = {"arwkv7", "plamo2", "rwkv6qwen2"}
 # llama.cpp returns the logits of a batch's first rows, whichever were asked for.
 NEEDS_ALL_LOGITS = {"cogvlm"}

@@ -73,9 +73,9 @@ class LlamaContext:
         They also page the weights in, so that the first request does not wait for the disk.
         """
         self.decode([Span(slot=0, position=0, tokens=[0], outputs=1)])
-        self.logits(0).fill(np.nan)  # an embedding model leaves this as it is
+        self.logits(0).fill(np.inf)  # an embedding model leaves this as it is
         self.decode([Span(slot=0, position=1, tokens=[0], outputs=1)])
-        if np.isnan(self.logits(0)).any():
+        if np.isposinf(self.logits(0)).all():
             raise self._model.refusal("it gives no probabilities for the next token")
         self.rewinds &= llama_cpp.llama_memory_seq_rm(self._memory, 0, 1, -1)
         self.truncate(0, 0)

@@ -1,0 +1,234 @@
+"""Each architecture of llama.cpp is served correctly, or refused at start-up in one line.
+
+Run by `make test-architectures`. The models are tiny and random, so a reply means nothing. Its
+logprobs do: each must be that of one evaluation from an empty context, however the engine came by
+the tokens before it.
+"""
+
+import asyncio
+import math
+import multiprocessing
+import random
+import re
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import grammask
+from gramserve.backend import BackendError, Sampling
+from gramserve.backend.interface import Span
+from gramserve.backend.load import load_backend, load_tokenizer
+from gramserve.runtime import Job, Piece, Prompts, Runtime, Totals
+from tests.models.random_models import architectures, write_model
+
+ENCODERS = {
+    *("bert", "eurobert", "jina-bert-v2", "jina-bert-v3", "modern-bert", "neo-bert"),
+    *("nomic-bert", "nomic-bert-moe", "t5", "t5encoder"),
+    *("gemma-embedding", "gemma-embedding2", "llama-embed"),
+}
+DIFFUSION = {"dream", "llada", "llada-moe", "rnd1"}
+DRAFT_HEADS = {"dflash", "eagle3", "gemma4-assistant"}
+SPEECH = {"kokoro", "moshi", "pockettts", "qwen3tts", "tiny-voca", "wavtokenizer-dec", "zonos3"}
+BROKEN = {"chameleon", "plm"}  # in llama.cpp
+REFUSED = ENCODERS | DIFFUSION | DRAFT_HEADS | SPEECH | BROKEN
+# llama.cpp loads no model of the first two. The others are classifiers, whose heads it cannot
+# make up.
+NO_MODEL = {"clip", "gptj", "clef", "vllm-decision2"}
+
+CELLS = 256
+END = 2
+TOLERANCE = 0.02  # of a logprob: the cache holds half floats
+DEEP = {"gemma3n": 0.2}  # it cannot be made with few layers, and each adds to the rounding
+PATTERN = "(abcd [a-h]{2,5};){2}"
+SECONDS = 300
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compile_kernels_once(tmp_path_factory):
+    """Each child would otherwise pay for Numba again."""
+    path = write_model(tmp_path_factory.mktemp("warm") / "llama.gguf", "llama")
+    vocabulary = load_tokenizer(path).vocabulary()
+    matcher = grammask.compile(grammask.Regex("[a-h]+"), vocabulary).matcher()
+    matcher.fill_bitmask(np.empty(math.ceil(len(vocabulary) / 32), np.int32))
+
+
+@pytest.fixture
+def path(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("GGML_NO_BACKTRACE", "1")  # an abort would start a debugger
+    path = tmp_path / f"{name}.gguf"
+    yield path
+    path.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("name", sorted(set(architectures()) - REFUSED - NO_MODEL))
+def test_served(name, path):
+    in_child(check_served, write_model(path, name))
+
+
+@pytest.mark.parametrize("name", sorted(REFUSED))
+def test_refused(name, path):
+    in_child(check_refused, write_model(path, name))
+
+
+@pytest.mark.parametrize("name", ["glm4moe", "qwen35"])
+def test_a_draft_head_is_refused_without_its_model(name, path):
+    head = {"block_count": 3, "nextn_predict_layers": 1}
+    in_child(check_served, write_model(path, name, head))
+    in_child(check_refused, write_model(path, name, head, without="blk."))
+
+
+@pytest.mark.parametrize("name", ["qwen3", "lfm2"])
+def test_attention_in_both_directions_is_refused(name, path):
+    in_child(check_refused, write_model(path, name, {"attention.causal": False}))
+
+
+def in_child(check, path):
+    """An abort fails one test alone. A fork has the parent's imports."""
+    child = multiprocessing.get_context("fork").Process(target=check, args=[path])
+    child.start()
+    child.join(SECONDS)
+    child.kill()
+    child.join()
+    if child.exitcode:
+        pytest.fail(f"the child ended with status {child.exitcode}", pytrace=False)
+
+
+def check_refused(path):
+    with pytest.raises(BackendError, match=r"\Acannot (serve|create a context) .*\Z"):
+        load_backend(path, threads=1, context=CELLS)
+
+
+def check_served(path):
+    rig = Rig(path)
+    if rig.context.parallel > 1:
+        side_by_side(rig.oracle, rig.tolerance)
+    for check in (constrained, second_turn, two_choices, confidence, preemption, crowd):
+        asyncio.run(check(rig))
+
+
+def side_by_side(context, tolerance):
+    """Which prompts share a batch in the engine depends on timing. Here three surely do."""
+    prompts = {slot: prompt_of(7, slot) for slot in (1, 2, 3)}
+
+    def next_logits(slots):
+        assert context.decode([Span(slot, 0, prompts[slot], 0) for slot in slots])
+        assert context.decode([Span(slot, 7, [9], 1) for slot in slots])
+        rows = [context.logits(row).copy() for row in range(len(slots))]
+        for slot in slots:
+            context.truncate(slot, 0)
+        return rows
+
+    alone = [next_logits([slot])[0] for slot in prompts]
+    np.testing.assert_allclose(next_logits(prompts), alone, atol=2 * tolerance)
+
+
+async def constrained(rig):
+    [reply], totals = await rig.generate([prompt_of(20, 0)], grammask.Regex(PATTERN))
+    assert re.fullmatch(PATTERN, reply.content())
+    assert totals.forced_tokens
+
+
+async def second_turn(rig):
+    prompt = prompt_of(40, 1)  # longer than a sliding window
+    [first], _ = await rig.generate([prompt], max_tokens=6)
+    _, totals = await rig.generate([[*prompt, *ids(first), 9, 9]], max_tokens=6)
+    assert totals.cached_tokens > len(prompt)
+    _, totals = await rig.generate([[*prompt[:-2], 9, 9, 9]], max_tokens=6)  # an edited turn
+    assert totals.cached_tokens > len(prompt) / 2
+
+
+async def two_choices(rig):
+    shared = rig.runtime.engine.stats().cached_tokens
+    await rig.generate([prompt_of(20, 2)], n=2, max_tokens=8)
+    assert rig.runtime.engine.stats().cached_tokens > shared
+
+
+async def confidence(rig):
+    options = grammask.Choice(["red wine", "red tape", "green tea"])
+    job = Job(Prompts([prompt_of(20, 3)], options), Sampling(temperature=0), confidence=True)
+    with patch("gramserve.engine.prefix_cache.common_prefix", return_value=0):
+        [cold], _ = await rig.run(job)
+    with patch.object(rig.context, "share", wraps=rig.context.share) as share:
+        [warm], _ = await rig.run(job)
+    assert share.called
+    [expected], [found] = cold.confidence, warm.confidence
+    assert len(expected.options) == 3
+    assert found.options == pytest.approx(expected.options, rel=4 * rig.tolerance)
+
+
+async def preemption(rig):
+    """The prompts fit side by side, and their replies do not."""
+    prompts = [prompt_of(CELLS // 2 - 6, seed) for seed in (4, 5)]
+    with rig.limited_pool():
+        replies, _ = await rig.generate(prompts, max_tokens=12)
+    assert [len(reply.tokens) for reply in replies] == [12, 12]
+    assert rig.runtime.engine.stats().preemptions or rig.context.parallel == 1
+
+
+async def crowd(rig):
+    """More choices than slots, which branch from one another and repeat themselves into drafts."""
+    prompt = prompt_of(30, 6)
+    prompts = [prompt, prompt + prompt_of(9, 7), prompt[:25] + prompt_of(13, 8)]
+    await rig.generate(prompts, grammask.Regex("[ab]{12}"), n=3)
+
+
+class Rig:
+    def __init__(self, path):
+        backend = load_backend(path, threads=1, context=CELLS, parallel=3)
+        self.context = backend.context
+        self.tolerance = DEEP.get(path.stem, TOLERANCE)
+        self.runtime = Runtime("tiny", backend)
+        self.oracle = load_backend(path, threads=1, context=CELLS, parallel=1).context
+
+    async def run(self, job):
+        pieces = {}
+        with await self.runtime.start(job) as generation:
+            async for event in generation.events():
+                if isinstance(event, Piece):
+                    pieces.setdefault(event.choice, Piece(event.choice)).extend(event)
+                elif isinstance(event, Totals):
+                    totals = event
+        return [pieces[choice] for choice in sorted(pieces)], totals
+
+    async def generate(self, prompts, constraint=None, **fields):
+        """Replies whose logprobs have been checked."""
+        sampling = Sampling(seed=1, logit_bias={END: -math.inf})
+        job = Job(Prompts(prompts, constraint), sampling, logprobs=0, **fields)
+        replies, totals = await self.run(job)
+        for reply in replies:
+            expected = self._logprobs(prompts[reply.choice // job.n], ids(reply))
+            found = [token.logprob for token in reply.tokens]
+            assert found == pytest.approx(expected, abs=self.tolerance)
+        return replies, totals
+
+    def limited_pool(self):
+        """Memory with room of its own for each slot is never full, so it is made to say so."""
+        decode = self.context.decode
+
+        def limited(spans):
+            cells = sum(span.position + len(span.tokens) for span in spans)
+            return cells <= CELLS and decode(spans)
+
+        self.oracle.truncate(0, 0)
+        self.oracle.decode([Span(0, 0, [5] * (CELLS // 2 + 1), 0)])
+        has_pool = not self.oracle.decode([Span(1, 0, [5] * (CELLS // 2), 0)])
+        self.oracle.truncate(1, 0)
+        return patch.object(self.context, "decode", decode if has_pool else limited)
+
+    def _logprobs(self, prompt, reply):
+        self.oracle.truncate(0, 0)
+        assert self.oracle.decode([Span(0, 0, [*prompt, *reply], len(reply) + 1)])
+        rows = (self.oracle.logits(len(prompt) - 1 + index) for index in range(len(reply)))
+        return [
+            float(logits[token] - np.logaddexp.reduce(logits))
+            for logits, token in zip(rows, reply, strict=True)
+        ]
+
+
+def prompt_of(length, seed):
+    return random.Random(seed).choices(range(3, 128), k=length)
+
+
+def ids(reply):
+    return [token.id for token in reply.tokens]
