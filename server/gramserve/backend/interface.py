@@ -165,7 +165,10 @@ class Context(Protocol):
         """Whether evaluation can go on from the slot's first `length` tokens."""
 
     def truncate(self, slot: int, length: int) -> None:
-        """Keep the slot's first `length` tokens: none, or a reusable number."""
+        """Keep the slot's first `length` tokens: none, or a reusable number.
+
+        After a `share`, this may end the last batch's logits.
+        """
 
     def share(self, source: int, target: int, length: int) -> None:
         """Give an empty slot a reusable prefix of another, at no cost in cells."""

@@ -97,7 +97,8 @@ def _load(
         cleanup.callback(pool.close)
         pool.try_out()
         _log_memory(model)
-        return Backend(SegmentTokenizer(read_lexicon(model)), pool, cleanup.pop_all().close)
+        tokenizer = SegmentTokenizer(read_lexicon(model))
+        return Backend(tokenizer, pool, cleanup.pop_all().close, model.metadata)
 
 
 def load_tokenizer(path: Path) -> Tokenizer:

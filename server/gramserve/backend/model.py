@@ -7,7 +7,7 @@ import os
 import re
 import weakref
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import llama_cpp
@@ -80,7 +80,8 @@ class Model:
             raise BackendError(f"cannot load {path}: it has no tokenizer")
         self.vocab = vocab
         self.vocab_size = llama_cpp.llama_vocab_n_tokens(vocab)
-        self.architecture = self.metadata("general.architecture") or ""
+        self.metadata = _read_metadata(handle)
+        self.architecture = self.metadata.get("general.architecture", "")
 
     def close(self) -> None:
         """Close its contexts first. A `tokenize` that is under way on another thread is safe."""
@@ -105,12 +106,6 @@ class Model:
     def quantization(self) -> str:
         name = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(self.handle))
         return (name or b"unknown").decode()
-
-    def metadata(self, key: str) -> str | None:
-        """A short value from the file's header."""
-        out = ctypes.create_string_buffer(256)
-        length = llama_cpp.llama_model_meta_val_str(self.handle, key.encode(), out, len(out))
-        return None if length < 0 else out.value.decode(errors="replace")
 
     def check_servable(self) -> None:
         """Raises `BackendError` for a model that it is useless or fatal to make a context of."""
@@ -141,7 +136,7 @@ class Model:
 
         llama.cpp loads such a file, and then crashes on the layers that are missing.
         """
-        is_split = int(self.metadata("split.count") or 0) > 1
+        is_split = int(self.metadata.get("split.count", 0)) > 1
         if is_split or not llama_cpp.llama_model_n_layer_nextn(self.handle):
             return False
         with (
@@ -168,7 +163,6 @@ def read_lexicon(model: Model) -> Lexicon:
 
     control = by_text(CONTROL)
     bos, eos = llama_cpp.llama_vocab_bos(vocab), llama_cpp.llama_vocab_eos(vocab)
-    template = llama_cpp.llama_model_chat_template(model.handle, None)
     return Lexicon(
         pieces=pieces,
         tokenize=model.tokenize,
@@ -187,8 +181,28 @@ def read_lexicon(model: Model) -> Lexicon:
         prefixes_after_special=gains_space(next(iter(control), "") + "a"),
         strips_left=having(llama_cpp.LLAMA_TOKEN_ATTR_LSTRIP),
         strips_right=having(llama_cpp.LLAMA_TOKEN_ATTR_RSTRIP),
-        chat_template=template.decode(errors="replace") if template else None,
+        chat_template=_chat_template(model, None),
+        tool_use_template=_chat_template(model, b"tool_use"),
     )
+
+
+def _chat_template(model: Model, name: bytes | None) -> str | None:
+    template = llama_cpp.llama_model_chat_template(model.handle, name)
+    return template.decode(errors="replace") if template else None
+
+
+def _read_metadata(handle: llama_cpp.llama_model_p) -> dict[str, str]:
+    """All of the file's header but its arrays, as llama.cpp prints it: floats have six decimals."""
+
+    def text(get: Callable[..., int], index: int) -> str:
+        size = get(handle, index, ctypes.create_string_buffer(1), 1) + 1
+        out = ctypes.create_string_buffer(size)
+        get(handle, index, out, size)
+        return out.value.decode(errors="replace")
+
+    key = llama_cpp.llama_model_meta_key_by_index
+    value = llama_cpp.llama_model_meta_val_str_by_index
+    return {text(key, i): text(value, i) for i in range(llama_cpp.llama_model_meta_count(handle))}
 
 
 def _piece(model: Model, token: int) -> bytes:

@@ -104,6 +104,7 @@ class Dialect:
     bridge: str | None = ""  # from an answer's text to calls; None: no call follows an answer
     preamble: tuple[str, str] | None = None  # around other text that announces a call
     turn_end: str = ""  # text that ends a turn, as end-of-text does
+    after_turn_end: str = ""  # what the model may still write before its end-of-text
 
     @property
     def markers(self) -> frozenset[str]:
@@ -111,7 +112,8 @@ class Dialect:
         calls = self.calls
         texts = [calls.opening + calls.before_first, *calls.heads, *calls.tails]
         texts += [calls.separator or "", calls.closing, calls.sign_off]
-        texts += [self.answer_opening, self.bridge or "", *(self.preamble or ()), self.turn_end]
+        texts += [self.answer_opening, self.bridge or "", *(self.preamble or ())]
+        texts += [self.turn_end + self.after_turn_end]
         texts += markers_of(calls.arguments)
         if self.reasoning:
             texts += [self.reasoning.opening, self.reasoning.closing, self.reasoning.gap]

@@ -206,8 +206,8 @@ def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:
 
 def calls_constraint(spec: ReplySpec) -> grammask.Constraint:
     calls = spec.dialect.calls
-    margin = grammask.Choice(("", calls.margin)) if calls.margin else ""
-    return _sequence(margin, calls.opening, calls.before_first, _call(spec), _after_a_call(spec))
+    wrapper = _sequence(_optional(calls.margin), calls.opening + calls.before_first)
+    return _sequence(wrapper, _call(spec), _after_a_call(spec))
 
 
 def _thought(spec: ReplySpec, thinking: Reasoning, then: Part) -> grammask.Constraint:
@@ -230,7 +230,7 @@ def _body(spec: ReplySpec, lead: str, never: tuple[str, ...] = ()) -> grammask.C
         return _sequence(lead, calls_constraint(spec))
     if spec.is_prose:  # free text covers white space, and lets the model choose its own
         return _sequence("" if lead.isspace() else lead, _prose(spec, never))
-    ending = grammask.Choice(("", dialect.turn_end)) if dialect.turn_end else ""
+    ending = _optional(dialect.turn_end, dialect.turn_end + dialect.after_turn_end)
     text = _sequence(spec.answer, ending) if spec.answer else _prose(spec, ())
     answer = _sequence(dialect.answer_opening, text)
     calls = (_sequence(_preamble(spec), calls_constraint(spec)),) if spec.tools else ()
@@ -250,9 +250,9 @@ def _prose(spec: ReplySpec, never: tuple[str, ...]) -> grammask.Constraint:
     if end := spec.dialect.turn_end:
         # Free text stops at the first marker, so triggers that go on from this one hang below it.
         longer = {key.removeprefix(end): until.pop(key) for key in [*until] if key.startswith(end)}
-        blanks = {"", *(rest.removesuffix(rest.lstrip()) for rest in longer)}
+        blanks = (rest.removesuffix(rest.lstrip()) for rest in longer)
         ways_on = (_sequence(rest, calls) for rest, calls in longer.items())
-        until[end] = _any_of(grammask.Choice(sorted(blanks)), *ways_on) if longer else ""
+        until[end] = _any_of(_optional(spec.dialect.after_turn_end, *blanks), *ways_on)
     return grammask.FreeText(until=until, excludes=(*never, *spec.barred_triggers))
 
 
@@ -290,13 +290,13 @@ def _after_a_call(spec: ReplySpec) -> grammask.Constraint:
     """A model that ends its last line, or its turn, must not be committed to another call."""
     dialect, calls = spec.dialect, spec.dialect.calls
     more: Part = ""
-    endings = {"", calls.sign_off}
+    endings = [calls.sign_off]
     if spec.parallel and spec.tools:
         separator = calls.separator or ""
         more = grammask.Repeat(_sequence(_fixed(calls, separator), _call(spec)))
         line_end = separator.removesuffix(separator.lstrip("\n"))
-        endings |= {line_end, line_end[:1], line_end + dialect.turn_end}
-    return _sequence(more, calls.closing, grammask.Choice(sorted(endings)) if any(endings) else "")
+        endings += [line_end, line_end[:1], line_end + dialect.turn_end]
+    return _sequence(more, calls.closing, _optional(*endings))
 
 
 def _tail(calls: Calls) -> Part:
@@ -316,6 +316,11 @@ def _sequence(*parts: Part) -> grammask.Constraint:
     parts = tuple(part for part in parts if part != "")
     is_alone = len(parts) == 1 and not isinstance(parts[0], str)
     return cast(grammask.Constraint, parts[0]) if is_alone else grammask.Sequence(parts)
+
+
+def _optional(*texts: str) -> Part:
+    """One of the texts, or none."""
+    return grammask.Choice(tuple(sorted({"", *texts}))) if any(texts) else ""
 
 
 def _any_of(*options: Part) -> grammask.Constraint:

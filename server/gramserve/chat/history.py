@@ -49,7 +49,8 @@ class History:
     def _escape(self, message: Message) -> PastMessage:
         escape = self.escaper.escape
         content, name = escape(message.content), escape(message.name)
-        if name and message.role not in (*self.abilities.names, "tool"):
+        # Beside calls, a template may take the name for the tool's.
+        if name and (message.tool_calls or message.role not in (*self.abilities.names, "tool")):
             content, name = instructions.spoken_by(name, content), ""
         calls = [
             PastCall(escape(call.id), escape(call.name), escape(_parse_arguments(call)))
@@ -124,7 +125,9 @@ class History:
         return self.abilities.system
 
     def _with_a_question(self, messages: list[PastMessage]) -> list[PastMessage]:
-        """Some templates take the first message for the user's, and some need one somewhere."""
+        """Some templates need a user's message last, some first, and some anywhere."""
+        if messages and messages[-1].role == "assistant" and not self.abilities.assistant_last:
+            messages = [*messages, _NO_QUESTION]
         start = 1 if messages and messages[0].role == "system" else 0
         roles = [message.role for message in messages[start:]]
         is_misread = roles[:1] == ["assistant"] and not self.abilities.assistant_first

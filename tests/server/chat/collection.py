@@ -42,6 +42,7 @@ def source_of(name, rename=False):
 
 def ends_of(name, rename=False):
     ends = [end for end in END_TOKENS if end.partition(":")[0] in source_of(name)]
+    ends += ["<|end|>"] * ("Apriel" in name)
     return [*(map(renamed, ends) if rename and name != "tencent-Hy3" else ends), "<|im_end|>"]
 
 

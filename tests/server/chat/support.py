@@ -1,6 +1,8 @@
 """A chat for each real template, and ways to play a reply through its mask and its parser."""
 
 import json
+import os
+import random
 import re
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,6 +19,7 @@ from gramserve.chat import (
     Message,
     Tool,
 )
+from gramserve.chat.dialects import PastCall, write_calls
 from tests.server.scripted import CHATML, ScriptedTokenizer
 from tests.shared import shared_path
 from tests.walks import allowed_tokens
@@ -103,11 +106,11 @@ def parse(turn, pieces):
     return reply
 
 
-def cuts(text, random):
+def cuts(text, rng):
     """The text whole, by character, and cut at random."""
     yield [text]
     yield list(text)
-    ends = sorted(random.sample(range(len(text) + 1), len(text) // 4))
+    ends = sorted(rng.sample(range(len(text) + 1), len(text) // 4))
     yield [text[a:b] for a, b in zip([0, *ends], [*ends, len(text)], strict=True)]
 
 
@@ -133,3 +136,29 @@ class Played:
 
     def allowed_tokens(self, matcher):
         return np.flatnonzero(allowed_tokens(matcher, self.vocabulary))
+
+
+def check_markers_in_any_order(chat, pattern, seed):
+    """Whatever the mask allows of them is parsed into valid calls, or an answer that obeys."""
+    played = Played(chat, tools=(BELL,), constraint=pattern and grammask.Regex(pattern))
+    call = write_calls(chat.dialect.calls, [PastCall("abcdefghi", BELL.name, {})])
+    fragments = [*sorted(chat.dialect.markers), call, "\n", "a", "!"]
+    walks = random.Random(seed)
+    for _ in range(int(os.environ.get("W", 15))):
+        matcher, text = played.grammar.matcher(), ""
+        for fragment in walks.choices(fragments, k=20):
+            fragment = fragment[: walks.choice([None, None, None, 2, -1])]
+            text += fragment if matcher.advance_bytes(fragment.encode()) else ""
+        text += b"".join(played.vocabulary.pieces[t] for t in matcher.closing_tokens()).decode()
+        reply = played.reply(text)
+        assert all(made == (BELL.name, {}) for made in reply.calls), text
+        if pattern:
+            assert not reply.content if reply.calls else re.fullmatch(pattern, reply.content), text
+        elif not chat.dialect.answer_opening:
+            assert call not in reply.content, text
+        assert (
+            reply.calls
+            or pattern
+            or not chat.dialect.turn_end
+            or (chat.dialect.turn_end not in reply.content)
+        ), text

@@ -10,7 +10,14 @@ import grammask
 from gramserve.chat import Chat, Conversation, Message, Sources, Tool, ToolCall
 from gramserve.runtime.runtime import _log_findings
 from tests.server.chat.collection import PATHS, chat_of, ends_of, source_of, turn_of
-from tests.server.chat.support import BELL, QUESTION, WEATHER, Played, chat_in
+from tests.server.chat.support import (
+    BELL,
+    QUESTION,
+    WEATHER,
+    Played,
+    chat_in,
+    check_markers_in_any_order,
+)
 from tests.server.scripted import CHATML, ScriptedTokenizer
 
 SHOW_NO_CALLS = {
@@ -24,6 +31,19 @@ SHOW_NO_CALLS = {
     "microsoft-Phi-3.5-mini-instruct": "generic",
 }
 CALLERS = [name for name in PATHS if name not in SHOW_NO_CALLS]
+FRAMED = [  # each has something around its answers or calls that no named dialect has
+    "Apriel-1.6-15b-Thinker-fixed",
+    "Cohere2MoE",
+    "GigaChat3-10B-A1.8B",
+    "Kimi-K3",
+    "MiniMax-M3",
+    "Reka-Edge",
+    "deepseek-ai-DeepSeek-V4",
+    "meetkai-functionary-medium-v3.2",
+    "muse-spark",
+    "thinkingmachines-Inkling",
+    "upstage-Solar-Open-100B",
+]
 UNESCAPED = ("LFM2.5-8B-A1B", "LFM2.5-VL")  # their templates quote strings as they are
 
 STRING = {"type": "string"}
@@ -64,16 +84,21 @@ def reply_in(name, rename, played, **turn):
     return re.split("|".join(map(re.escape, ends_of(name, rename))), rest)[0].rstrip()
 
 
+def a_thought(turn):
+    if not (thinking := turn.thinking):
+        return ""
+    return thinking.opening * (not turn.in_thinking) + THOUGHT + thinking.closing + thinking.gap
+
+
 def calls_after_a_thought(name, rename, played, calls):
     """Where the template leaves out the thought that the prompt opens, it is put in by hand."""
     text = reply_in(name, rename, played, calls=calls, thought=THOUGHT)
-    thinking = played.turn.thinking
     if text and (THOUGHT in text or not played.turn.in_thinking):
         return text
     written = turn_of(source_of(name, rename), QUESTION[0].content, calls)
     text = written[written.index(chat_of(name, rename).dialect.calls.opening) :]
     text = re.split("|".join([*map(re.escape, ends_of(name, rename)), "(?<=```)\n<"]), text)[0]
-    return (THOUGHT + thinking.closing + thinking.gap if thinking else "") + text.rstrip()
+    return a_thought(played.turn) + text.rstrip()
 
 
 @pytest.mark.parametrize("rename", [False, True], ids=["", "renamed"])
@@ -101,10 +126,15 @@ def test_nothing_but_the_answer_reaches_the_content(name, rename):
     played = Played(chat_of(name, rename), reasoning_effort="high")
     text = reply_in(name, rename, played, content=ANSWER, thought=THOUGHT)
     if text is None or (played.turn.in_thinking and THOUGHT not in text):
-        thinking = played.turn.thinking
-        text = THOUGHT + thinking.closing + thinking.gap + ANSWER if thinking else ANSWER
+        text = a_thought(played.turn) + ANSWER
     reply = played.reply(text)
     assert (reply.reasoning, reply.content) == (THOUGHT * (THOUGHT in text), ANSWER)
+
+
+@pytest.mark.parametrize("name", FRAMED)
+@pytest.mark.parametrize("pattern", [None, r"[^!]{0,60}!"], ids=["prose", "regex"])
+def test_markers_in_any_order_neither_leak_nor_get_round_a_constraint(name, pattern):
+    check_markers_in_any_order(chat_of(name), pattern, name)
 
 
 @pytest.mark.parametrize("name", SHOW_NO_CALLS)
@@ -209,9 +239,9 @@ def test_a_format_that_would_corrupt_a_call_is_not_used(call, cause, caplog):
         ),
         ("@@{{ c.name }}@@{{ c.arguments | tojson }}", '@@weather@@{"city": "Oslo"}'),
         (
-            "⟦do {{ c.name }}⟧{% for k, v in c.arguments.items() %}⟦{{ k }}⟧"
+            "⟦do {{ c.name }}⟧{% for k, v in c.arguments.items() %}⟦arg {{ k }}⟧"
             "{{ v if v is string else v | tojson }}⟦end⟧{% endfor %}⟦done⟧",
-            "⟦do weather⟧⟦city⟧Oslo⟦end⟧⟦done⟧",
+            "⟦do weather⟧⟦arg city⟧Oslo⟦end⟧⟦done⟧",
         ),
     ],
 )

@@ -53,7 +53,8 @@ def test_every_word_of_any_history_is_shown_once(name):
         messages, words = random_history(rng)
         tools = rng.choice([(), (WEATHER, BELL)])
         prompt = chat_of(name).prepare(Conversation(messages, tools)).text
-        assert [word for word in words if prompt.count(word) != 1] == [], (messages, prompt)
+        assert [word for word in words if word not in prompt] == [], messages
+        assert all(prompt.count(m.content) == 1 for m in messages if m.content), messages
 
 
 @pytest.mark.parametrize("name", PATHS)

@@ -2,14 +2,12 @@
 
 import json
 import random
-import re
 from dataclasses import replace
 
 import jsonschema
 import pytest
 from jinja2.sandbox import SandboxedEnvironment
 
-import grammask
 from gramserve.chat import DIALECTS, ArgumentOptions, Tool
 from gramserve.chat.dialects import PastCall, write_calls
 from tests.server.chat.support import (
@@ -190,19 +188,4 @@ def test_whatever_the_mask_allows_parses_to_valid_calls(dialect, options):
 @pytest.mark.parametrize("pattern", [None, r"[^!]{0,60}!"], ids=["prose", "regex"])
 def test_markers_in_any_order_neither_leak_nor_get_round_a_constraint(dialect, pattern):
     chat = chat_in(dialect, THINKER + "{# [THINK] <|end|> <channel|> #}")
-    played = Played(chat, tools=(BELL,), constraint=pattern and grammask.Regex(pattern))
-    call = write_calls(chat.dialect.calls, [PastCall("abcdefghi", BELL.name, {})])
-    fragments = [*sorted(chat.dialect.markers), call, "\n", "a", "!"]
-    walks = random.Random(dialect)
-    for _ in range(15):
-        matcher, text = played.grammar.matcher(), ""
-        for fragment in walks.choices(fragments, k=20):
-            fragment = fragment[: walks.choice([None, None, None, 2, -1])]
-            text += fragment if matcher.advance_bytes(fragment.encode()) else ""
-        text += b"".join(played.vocabulary.pieces[t] for t in matcher.closing_tokens()).decode()
-        reply = played.reply(text)
-        assert all(made == (BELL.name, {}) for made in reply.calls), text
-        if pattern:
-            assert not reply.content if reply.calls else re.fullmatch(pattern, reply.content), text
-        elif not chat.dialect.answer_opening:
-            assert call not in reply.content, text
+    check_markers_in_any_order(chat, pattern, dialect)

@@ -33,7 +33,7 @@ from gramserve.chat.dialects import GENERIC, Dialect
 from gramserve.chat.renderer import PastMessage, Renderer
 
 _SPEAKER = "Zspeaker"
-_MARK = re.compile(r"Zmark\d+z")
+_FIRST_MARK, _MARK = 7431900000, re.compile(r"74319\d{5}")
 _KEYWORDS = ("type", "description", "properties", "required", "nullable", "enum", "items", "title")
 _NESTED = {"type": "object", "properties": {"inner": {"type": "string", "description": "Inner"}}}
 _AWKWARD_PARAMETERS = {
@@ -41,6 +41,7 @@ _AWKWARD_PARAMETERS = {
     "properties": {
         **{keyword: {"type": "string"} for keyword in _KEYWORDS},
         "nullable_enum": {"type": ["string", "null"], "enum": ["one", None]},
+        "number_enum": {"type": "integer", "enum": [1, 2]},
         "nested": {"type": "array", "items": _NESTED},
         "either": {"anyOf": [_NESTED, {"const": "one"}]},
     },
@@ -64,6 +65,7 @@ class Abilities:
     later_system: bool
     repeated_roles: bool
     assistant_first: bool
+    assistant_last: bool  # otherwise it takes that message for the start of the reply
     no_user: bool
     empty_answer: bool
     names: frozenset[str]  # the roles whose `name` it prints
@@ -118,6 +120,7 @@ def find_abilities(renderer: Renderer, dialect: Dialect) -> Abilities:
         and shows(INSTRUCTION, USER, ASSISTANT, SYSTEM, USER),
         repeated_roles=shows(QUESTION, USER, USER) and shows(ANSWER, USER, ASSISTANT, ASSISTANT),
         assistant_first=_tells_first_speaker(renderer, FUNCTIONS if has_list else []),
+        assistant_last=not sample(renderer, [USER, ASSISTANT]).rstrip().endswith(ANSWER),
         no_user=shows(ANSWER, ASSISTANT),
         empty_answer=shows(QUESTION, USER, replace(ASSISTANT, content=""), LATER_USER),
         names=frozenset(message.role for message in _EACH_ROLE[:3] if names(message)),
@@ -151,13 +154,15 @@ def tools_with_losses(renderer: Renderer, functions: Sequence[Any]) -> Iterator[
 
     Such words can be anywhere in a prompt, so each is replaced with a mark that is its alone.
     """
-    numbers = count()
+    numbers = count(_FIRST_MARK)
     marks: list[list[str]] = [[] for _ in functions]
 
     def marked(schema: Any, found: list[str]) -> Any:
-        def mark() -> str:
-            found.append(f"Zmark{next(numbers)}z")
-            return found[-1]
+        def mark(value: Any) -> Any:
+            if isinstance(value, bool) or not isinstance(value, str | int | float):
+                return value
+            found.append(str(next(numbers)))
+            return f"z{found[-1]}" if isinstance(value, str) else int(found[-1])
 
         if isinstance(schema, list):
             return [marked(each, found) for each in schema]
@@ -166,13 +171,13 @@ def tools_with_losses(renderer: Renderer, functions: Sequence[Any]) -> Iterator[
         copy = {}
         for keyword, value in schema.items():
             match keyword, value:
-                case "description" | "const", str() if value:
-                    copy[keyword] = mark()
+                case "description" | "const", _ if value != "":
+                    copy[keyword] = mark(value)
                 case "enum", list():
-                    copy[keyword] = [mark() if isinstance(each, str) else each for each in value]
+                    copy[keyword] = [mark(each) for each in value]
                 case "properties", Mapping():
                     copy[keyword] = {
-                        name if name in _KEYWORDS else mark(): marked(_noted(name, each), found)
+                        name if name in _KEYWORDS else mark(name): marked(_noted(name, each), found)
                         for name, each in value.items()
                     }
                 case "default" | "examples", _:

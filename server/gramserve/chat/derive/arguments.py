@@ -94,7 +94,7 @@ def _with_values(tags: Tagged, write: Write) -> Tagged:
 
     if without(TEXT) != without(7431):
         labels = {kind: without(value) for kind, value in _OF_EACH_TYPE.items()}
-        after_key = commonprefix(list(labels.values()))
+        after_key = commonprefix(list(labels.values()))  # noqa: RUF071
         shortened = ((kind, label.removeprefix(after_key)) for kind, label in labels.items())
         tags = replace(tags, after_key=after_key, labels=tuple(shortened))
 

@@ -6,20 +6,23 @@ punctuation, or a run of anything else.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, takewhile
 
+import regex
+
 from gramserve.chat.dialects import PLACEHOLDER
 
-_TAG = r"<[^\s<>{}]+>|\[/?\w[\w ]*\]"
-_RUN = r'<?[^\s<>\[\]{}(),"]+'
+_LEFT, _RIGHT = r"[<[[\p{Ps}\p{Pi}]--\p{ASCII}]]", r"[>[[\p{Pe}\p{Pf}]--\p{ASCII}]]"
+_TAG = rf"{_LEFT}[^\s{{}}{_LEFT}{_RIGHT}]+{_RIGHT}|\[/?\w[\w ]*\]"
+_RUN = rf'{_LEFT}?[^\s\[\]{{}}(),"{_LEFT}{_RIGHT}]+'
 
 
 class Atoms:
     def __init__(self, special_tokens: Iterable[str]) -> None:
-        tokens = map(re.escape, sorted(special_tokens, key=len, reverse=True))
-        self._atom = re.compile("|".join([PLACEHOLDER.pattern, *tokens, _TAG, _RUN, r"[\s\S]"]))
+        tokens = map(regex.escape, sorted(special_tokens, key=len, reverse=True))
+        kinds = [PLACEHOLDER.pattern, *tokens, _TAG, _RUN, r"[\s\S]"]
+        self._atom = regex.compile("|".join(kinds), regex.VERSION1)
 
     def of(self, text: str) -> list[str]:
         return [found[0] for found in self._atom.finditer(text)]
@@ -67,7 +70,7 @@ class Atoms:
 
 def is_marker(text: str) -> bool:
     """Whether it has a name in it and ends with a symbol, as `<think>` and `functools[` do."""
-    return bool(re.search(r"\w.*[^\w\s]\Z|\A[^\w\s]{3,}\Z", text, re.DOTALL))
+    return bool(regex.search(r"\w.*[^\w\s]\Z|\A[^\w\s]{3,}\Z", text, regex.DOTALL))
 
 
 def _shared(one: list[str], other: list[str]) -> list[str]:

@@ -30,6 +30,7 @@ def find_calls(write: Write, write_past: Write, atoms: Atoms, others: Sequence[s
     notation, whitespace = find_notation(
         lambda given: write([CALL._replace(arguments=given)]), atoms
     )
+    separator: str | None
     match _fixed_texts(write, notation):
         case [start, between, end]:
             head = atoms.common_suffix(start, between)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from gramserve.chat.derive.samples import (
     ANSWER,
@@ -46,9 +47,10 @@ def _tools(renderer: Renderer) -> Renderer:
 def _question(renderer: Renderer) -> Renderer:
     """Llama takes an empty list for tools, and others raise on anything else."""
     name, empty = renderer.tools_variable, "[]" if renderer.tools_as_json else []
+    ways: list[dict[str, Any]] = [{name: None}, {}, {name: empty}]
     shapes = (
         replace(renderer, user_parts=parts, no_tools=no_tools)
-        for parts, no_tools in product((False, True), ({name: None}, {}, {name: empty}))
+        for parts, no_tools in product((False, True), ways)
     )
     return _first(shapes, lambda each: QUESTION in sample(each, [USER])) or renderer
 

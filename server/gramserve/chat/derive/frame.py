@@ -57,14 +57,14 @@ class Frame:
     def without_calls(self) -> Dialect:
         """All but the calls, for which it has the generic ones."""
         lead = self._past_thinking(self._turns.of(self._turns.past_answer)).partition(ANSWER)[0]
-        return Dialect(
+        dialect = Dialect(
             GENERIC.name,
             GENERIC.calls,
             self._reasoning,
             margin=lead if lead in (" ", "\n") else "",
             answer_opening=lead if lead.strip() else "",
-            turn_end=self._turn_end(),
         )
+        return self._with_turn_end(dialect)
 
     def with_calls(self) -> Dialect:
         """Raises `NotDerived`."""
@@ -72,13 +72,13 @@ class Frame:
         others = [self._ending.strip(), dialect.answer_opening.lstrip()]
         others += [self._reasoning.opening] if self._reasoning else []
         calls = find_calls(self._before_sign_off, self._past_calls, self._atoms, others)
-        return replace(
+        dialect = replace(
             dialect,
             name="derived",
             calls=replace(calls, sign_off=self._sign_off()),
             bridge=self._bridge(dialect.answer_opening, calls.margin),
-            turn_end=self._turn_end(unlike=calls.opening),
         )
+        return self._with_turn_end(dialect)
 
     def calls_as_written(self, calls: Sequence[PastCall]) -> str:
         """As the model would write them, once any thought is over."""
@@ -159,10 +159,11 @@ class Frame:
             return None
         return bridge if bridge == self._until_end(bridge) else None
 
-    def _turn_end(self, unlike: str = "") -> str:
-        ending = self._until_end(self._ending).strip()
-        marker = self._atoms.first_marker
-        return self._spoken_end or marker(ending, [unlike]) or marker(ending)
+    def _with_turn_end(self, dialect: Dialect) -> Dialect:
+        ending, marker = self._until_end(self._ending).strip(), self._atoms.first_marker
+        end = self._spoken_end or marker(ending, [dialect.calls.opening]) or marker(ending)
+        rest = ending.removeprefix(end) if end and ending.startswith(end) else ""
+        return replace(dialect, turn_end=end, after_turn_end=rest)
 
 
 def _after_empty_thought(turn: str, reasoning: Reasoning) -> str | None:
