@@ -122,13 +122,13 @@ class Dialect:
 
 
 def in_any_layout(calls: Calls) -> Calls:
-    """For calls that are bare JSON. No marker sets them off, so each layout has to be known."""
+    """For calls that are bare JSON. No marker sets them off, so each usual layout is a head."""
     layouts = [("{", ", ", ": "), ("{", ",", ":"), ("{", ", ", ":")]
     layouts += ((f"{{{indent}", f",{indent}", ": ") for indent in (" ", "\n  ", "\n    "))
     heads = (
         start + head[1:].replace(", ", comma).replace(": ", colon).rstrip()
-        for head in calls.heads
         for start, comma, colon in layouts
+        for head in calls.heads
     )
     return replace(calls, heads=tuple(heads), whitespace="flexible")
 

@@ -21,6 +21,7 @@ from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Di
 
 BLANKS, MAX_BLANKS = " \t\r\n", 4  # what may come before a thought
 MAX_NAME_LENGTH = 256
+_MAX_TRIGGERS = 2048
 _TOOL_NAME = re.compile(f"{NAME_CHARACTER}{{1,{MAX_NAME_LENGTH}}}")
 
 Compile = Callable[[grammask.Constraint], grammask.CompiledGrammar]
@@ -122,7 +123,7 @@ def reply_spec(
     thinking = reasoning if due is None else None
     tools = _callable_tools(conversation, dialect)
     return ReplySpec(
-        dialect,
+        _with_fewer_layouts(dialect, len(conversation.tools)),
         compile,
         thinking,
         in_thinking=thinking is not None and thinking.is_open_in(prompt),
@@ -132,6 +133,16 @@ def reply_spec(
         barred=tuple(tool.name for tool in conversation.tools if tool.name not in tools),
         must_call=conversation.tool_choice == "required",
         parallel=conversation.parallel_tool_calls and dialect.calls.separator is not None,
+    )
+
+
+def _with_fewer_layouts(dialect: Dialect, tools: int) -> Dialect:
+    """Each layout of bare JSON is a trigger for each tool. Beside very many, the rare ones go."""
+    calls = dialect.calls
+    if calls.whitespace != "flexible" or tools * len(calls.heads) <= _MAX_TRIGGERS:
+        return dialect
+    return replace(
+        dialect, calls=replace(calls, heads=calls.heads[: max(2, _MAX_TRIGGERS // tools)])
     )
 
 

@@ -1,7 +1,6 @@
 """A chat for each real template, and ways to play a reply through its mask and its parser."""
 
 import json
-import os
 import random
 import re
 from dataclasses import dataclass, field
@@ -144,7 +143,7 @@ def check_markers_in_any_order(chat, pattern, seed):
     call = write_calls(chat.dialect.calls, [PastCall("abcdefghi", BELL.name, {})])
     fragments = [*sorted(chat.dialect.markers), call, "\n", "a", "!"]
     walks = random.Random(seed)
-    for _ in range(int(os.environ.get("W", 15))):
+    for _ in range(15):
         matcher, text = played.grammar.matcher(), ""
         for fragment in walks.choices(fragments, k=20):
             fragment = fragment[: walks.choice([None, None, None, 2, -1])]

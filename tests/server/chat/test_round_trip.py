@@ -17,6 +17,7 @@ from tests.server.chat.support import (
     Played,
     chat_for,
     chat_in,
+    check_markers_in_any_order,
     cuts,
     parse,
     template_source,

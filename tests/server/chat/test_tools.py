@@ -244,9 +244,9 @@ def test_an_unenforceable_keyword_names_its_tool():
     assert turn.tool_at_fault(COUNT) is None
 
 
-@pytest.mark.parametrize("dialect", ["llama-3", "qwen-xml"])
-def test_two_hundred_tools(dialect):
-    tools = tuple(Tool(f"tool_{i}", "", {"properties": {f"key_{i}": {}}}) for i in range(200))
+@pytest.mark.parametrize(("dialect", "count"), [("llama-3", 1024), ("qwen-xml", 200)])
+def test_many_tools(dialect, count):
+    tools = tuple(Tool(f"tool_{i}", "", {"properties": {f"key_{i}": {}}}) for i in range(count))
     played = Played(chat_in(dialect), tools=tools)
     call = ("tool_19", {"key_19": 1})
     matcher = played.grammar.matcher()
