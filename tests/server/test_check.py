@@ -7,6 +7,8 @@ from rich.cells import cell_len
 from typer.testing import CliRunner
 
 from gramserve.cli import app
+from tests.server.scripted import CHATML
+from tests.shared import shared_path
 
 SCHEMA = {
     "type": "object",
@@ -145,3 +147,32 @@ def test_what_a_schema_that_is_not_strict_gives_up_is_listed():
     status, lines = check("--schema", json.dumps(relaxed))
     assert status == 0
     assert lines[1].startswith("Not enforced") and "/pattern" in lines[1]
+
+
+def test_a_chat_template_shows_what_was_learnt():
+    status, lines = check("--chat-template", shared_path("more-templates/MiniMax-M3.jinja"))
+    assert (status, lines[1]) == (0, "Round trip: holds")
+    assert '<invoke name="get_weather">' in lines[2]
+    assert "Reasoning: <mm:think>...</mm:think>" in lines
+    assert any('off with thinking_mode="disabled"' in line for line in lines)
+
+
+def test_a_gguf_file_shows_its_own_template():
+    status, lines = check("--chat-template", shared_path("vocab/qwen2.gguf"))
+    assert (status, lines[0]) == (0, "Dialect: generic (the template shows no calls)")
+    assert lines[-1] == "Answer: ..."  # the vocabulary knows <|im_end|> as the end of text
+
+
+def test_a_chat_template_whose_round_trip_fails_says_why(tmp_path):
+    calls = "{% for c in message.tool_calls %}{{ c.function.arguments | list }}{% endfor %}"
+    (path := tmp_path / "t.jinja").write_text(CHATML.replace("<|im_end|>", calls + "<|im_end|>"))
+    status, lines = check("--chat-template", path)
+    assert (status, lines[1]) == (1, "Round trip: fails")
+    assert "name and then its value" in lines[0]
+
+
+@pytest.mark.parametrize("name", ["absent.jinja", "absent.gguf"])
+def test_a_missing_chat_template_is_named(tmp_path, name):
+    status, [line] = check("--chat-template", tmp_path / name)
+    assert status == 2
+    assert name in line

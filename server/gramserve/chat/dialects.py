@@ -57,6 +57,15 @@ class Calls:
         return (self.tail,) if self.other_tail is None else (self.tail, self.other_tail)
 
     @property
+    def separators(self) -> tuple[str, ...]:
+        """Between calls that each have the opening, models break lines as they like."""
+        if self.separator is None:
+            return ()
+        if self.separator.lstrip("\n") != self.opening or not self.opening:
+            return (self.separator,)
+        return tuple(line_end + self.opening for line_end in ("", "\n", "\n\n"))
+
+    @property
     def inner_opening(self) -> str:
         """A head's own tag, such as `<function=`. Models sometimes start there."""
         tag = PLACEHOLDER.split(self.heads[0])[0].lstrip()
@@ -76,6 +85,10 @@ class Reasoning:
     ends_any_message: bool = False  # so `closing` alone says nothing about thinking
     other_tags: tuple[tuple[str, str], ...] = ()  # that the prompt opens for some efforts
 
+    @property
+    def empty_gap(self) -> str:
+        return self.gap if self.gap_when_empty is None else self.gap_when_empty
+
     def as_opened_in(self, prompt: str) -> Reasoning:
         others = (replace(self, opening=start, closing=end) for start, end in self.other_tags)
         return next((other for other in others if other.is_open_in(prompt)), self)
@@ -88,10 +101,9 @@ class Reasoning:
         before, closed, written = prompt.rpartition(self.closing)
         if not closed or (self.ends_any_message and not self.is_open_in(before)):
             return None
-        gap = self.gap if self.gap_when_empty is None else self.gap_when_empty
-        if gap.startswith(written):
-            return gap.removeprefix(written)
-        return "" if written.strip() == gap.strip() else None
+        if self.empty_gap.startswith(written):
+            return self.empty_gap.removeprefix(written)
+        return "" if written.strip() == self.empty_gap.strip() else None
 
 
 @dataclass(frozen=True)

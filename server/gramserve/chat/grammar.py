@@ -61,6 +61,26 @@ class ReplySpec:
         return (thinking.opening, *(() if thinking.ends_any_message else (thinking.closing,)))
 
     @cached_property
+    def has_loose_gap(self) -> bool:
+        """Whether the line breaks after a thought are the model's to choose, as they should be.
+
+        They are not if they could be the start of the answer.
+        """
+        if self.thinking is None or self.thinking.gap.strip("\n") or self.dialect.answer_opening:
+            return False
+        return not ((answer := self.free_form_answer) and answer.copy().advance_bytes(b"\n"))
+
+    @cached_property
+    def free_form_answer(self) -> grammask.Matcher | None:
+        """For an answer that could start with anything. JSON cannot, and is costly to compile."""
+        if self.answer is None or self.must_call or isinstance(self.answer, grammask.JsonSchema):
+            return None
+        try:
+            return self.matcher(self.answer)
+        except grammask.ConstraintError:  # whoever compiles the whole constraint reports it
+            return None
+
+    @cached_property
     def call_starts(self) -> tuple[str, ...]:
         """The texts with which a reply that only calls may begin."""
         calls = self.dialect.calls
@@ -118,6 +138,8 @@ def reply_spec(
     conversation: Conversation, dialect: Dialect, prompt: str, compile: Compile
 ) -> ReplySpec:
     """`prompt` is still escaped, so only the template can open or close a block of reasoning."""
+    if dialect.answer_opening and prompt.endswith(dialect.answer_opening):
+        dialect = replace(dialect, reasoning=None, answer_opening="")
     reasoning = dialect.reasoning and dialect.reasoning.as_opened_in(prompt)
     due = reasoning.due_after(prompt) if reasoning else None
     thinking = reasoning if due is None else None
@@ -201,11 +223,10 @@ def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:
     if thinking is None:
         return _body(spec, spec.lead)
 
-    after_thought = _body(spec, thinking.gap)
-    thought = _thought(spec, thinking, after_thought)
+    thought = _thought(spec, thinking)
     if spec.in_thinking:
         return thought
-    starts = zip(spec.thinking_starts, (thought, _after_no_thought(spec, thinking)), strict=False)
+    starts = zip(spec.thinking_starts, (thought, _body(spec, thinking.empty_gap)), strict=False)
     with_thinking = _sequence(
         grammask.Regex(f"[{BLANKS}]{{0,{MAX_BLANKS}}}"),
         _any_of(*(_sequence(marker, rest) for marker, rest in starts)),
@@ -221,18 +242,17 @@ def calls_constraint(spec: ReplySpec) -> grammask.Constraint:
     return _sequence(wrapper, _call(spec), _after_a_call(spec))
 
 
-def _thought(spec: ReplySpec, thinking: Reasoning, then: Part) -> grammask.Constraint:
-    closed = grammask.FreeText(until={thinking.closing: then}, can_end=False)
+def _thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
+    body = _body(spec, thinking.gap)
+    if spec.has_loose_gap and not spec.is_prose:
+        body = _sequence(_optional("\n", "\n\n", thinking.gap), _body(spec, ""))
+    closed = grammask.FreeText(until={thinking.closing: body}, can_end=False)
     if not (triggers := spec.triggers_in_thought):
         return closed
     # The thought may speak of calls any number of times, before the one that ends the reply.
     mention = grammask.FreeText(dict.fromkeys(triggers, ""), False, (thinking.closing,))
     last = replace(mention, until=_triggered_calls(spec, triggers))
     return _any_of(closed, _sequence(grammask.Repeat(mention), last))
-
-
-def _after_no_thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
-    return _body(spec, thinking.due_after(thinking.closing) or "")
 
 
 def _body(spec: ReplySpec, lead: str, never: tuple[str, ...] = ()) -> grammask.Constraint:
@@ -303,10 +323,11 @@ def _after_a_call(spec: ReplySpec) -> grammask.Constraint:
     more: Part = ""
     endings = [calls.sign_off]
     if spec.parallel and spec.tools:
-        separator = calls.separator or ""
-        more = grammask.Repeat(_sequence(_fixed(calls, separator), _call(spec)))
-        line_end = separator.removesuffix(separator.lstrip("\n"))
-        endings += [line_end, line_end[:1], line_end + dialect.turn_end]
+        more = grammask.Repeat(
+            _sequence(_any_of(*(_fixed(calls, each) for each in calls.separators)), _call(spec))
+        )
+        line_ends = {each.removesuffix(each.lstrip("\n")) for each in calls.separators}
+        endings += [*line_ends, *(line_end + dialect.turn_end for line_end in line_ends)]
     return _sequence(more, calls.closing, _optional(*endings))
 
 
@@ -339,14 +360,8 @@ def _any_of(*options: Part) -> grammask.Constraint:
 
 
 def _answer_may_look_like_thinking(spec: ReplySpec) -> bool:
-    answer = spec.answer
-    if answer is None or spec.must_call or spec.dialect.answer_opening:
-        return False
-    if isinstance(answer, grammask.JsonSchema):  # it cannot, and is the costly kind to compile
-        return False
-    try:
-        matcher = spec.matcher(answer)
-    except grammask.ConstraintError:  # whoever compiles the whole constraint reports it
+    matcher = spec.free_form_answer
+    if matcher is None or spec.dialect.answer_opening:
         return False
 
     def may_follow(text: str) -> bool:

@@ -86,11 +86,11 @@ class _Reading:
 
     def reply(self) -> Waiting[None]:
         spec, cursor = self._spec, self._cursor
-        lead = (yield from self._reasoning(spec.thinking)) if spec.thinking else None
-        if spec.is_prose and (lead is not None or spec.lead):
-            yield from self._lead_of_prose(spec.lead if lead is None else lead)
-        else:
-            yield from cursor.take(Markers([spec.lead if lead is None else lead]))
+        gap = (yield from self._reasoning(spec.thinking)) if spec.thinking else None
+        lead = spec.lead if gap is None else gap
+        yield from cursor.take(Markers([lead]))
+        if spec.is_prose and (lead or gap is not None):
+            yield from self._skip("\n")
 
         if spec.is_prose:
             yield from self._prose()
@@ -113,7 +113,7 @@ class _Reading:
                 cursor.put_back(blanks)
                 return None
             if marker == thinking.closing:
-                return thinking.due_after(marker)
+                return thinking.empty_gap
 
         yield from self._skip("\n")
         triggers = spec.triggers_in_thought
@@ -126,6 +126,9 @@ class _Reading:
                 yield from cursor.until(Markers([]), lambda _: None)
             else:
                 self._thought(found)
+        if spec.has_loose_gap:
+            yield from self._skip("\n")
+            return ""
         return thinking.gap
 
     def _only_calls_follow(self, start: str) -> Waiting[bool]:
@@ -141,11 +144,6 @@ class _Reading:
     @cached_property
     def _calls_matcher(self) -> grammask.Matcher:
         return self._spec.matcher(calls_constraint(self._spec))
-
-    def _lead_of_prose(self, lead: str) -> Waiting[None]:
-        if lead.strip("\n"):
-            yield from self._cursor.take(Markers([lead]))
-        yield from self._skip("\n")
 
     def _skip(self, characters: str, most: int | None = None) -> Waiting[str]:
         """Returns what it passed."""
@@ -263,7 +261,7 @@ def _head_patterns(calls: Calls, is_first: bool) -> list[re.Pattern[str]]:
     if is_first:
         befores = [calls.opening + calls.before_first]
     else:
-        befores = [tail + calls.separator for tail in calls.tails if calls.separator is not None]
+        befores = [tail + separator for tail in calls.tails for separator in calls.separators]
     return [_pattern(calls, before + head) for before in befores for head in calls.heads]
 
 

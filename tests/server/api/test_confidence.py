@@ -3,6 +3,7 @@
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -172,6 +173,17 @@ def test_which_values_have_options(server, schema, value, options):
     if options:
         assert sum(entry["options"].values()) == pytest.approx(1)
         assert entry["probability"] == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("ending", ["", "</assistant>"])
+def test_the_end_of_a_turn_is_no_part_of_a_value(ending):
+    model = ScriptedModel()
+    runtime = Runtime("scripted", model.backend, dialect="laguna-s")
+    with closing(LiveServer(runtime, Settings())) as server:
+        server.model = model
+        _, [entry] = confidence(server, "sis" + ending, choice=["sis", "sister"])
+    assert entry["probability"] > 0.99
+    assert (list(entry["options"]), entry["overruled"]) == (["sis", "sister"], False)
 
 
 @pytest.mark.parametrize("dialect", ["hermes", "gpt-oss", "qwen-xml", "glm-4.7", "gemma-4"])

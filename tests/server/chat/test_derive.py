@@ -280,3 +280,24 @@ def test_a_second_template_is_for_requests_with_tools(in_the_model):
     assert "<tools>" in chat.prepare(Conversation(QUESTION, (WEATHER,))).text
     plain = Conversation(QUESTION)
     assert chat.prepare(plain).text == chat_in().prepare(plain).text
+
+
+def test_a_prompt_may_open_the_answer_itself():
+    opened = "{{ '<|channel|>final<|message|>' if enable_thinking is false }}"
+    chat = chat_in(template=source_of("openai-gpt-oss-120b") + opened)
+    number = grammask.Regex(r"\d+")
+    assert Played(chat, constraint=number, reasoning_effort="none").reply("24").content == "24"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% for m in messages if m.role == 'user' %}Q: {{ m.content }}\n{% endfor %}A:",
+        "{% for m in messages %}{{ m.role }} on {{ messages[0].content }}: "
+        "{{ m.content }}\n{% endfor %}",
+        CHATML.replace("assistant\n{% endif", "assistant\n<|a|><|b|>{% endif"),
+    ],
+)
+def test_an_odd_template_puts_no_frame_around_plain_replies(source):
+    dialect = chat_in(template=source).dialect
+    assert (dialect.answer_opening, dialect.reasoning) == ("", None)

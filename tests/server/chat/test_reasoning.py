@@ -87,6 +87,13 @@ def test_an_answer_that_may_hold_the_marker_is_never_taken_for_a_thought():
     assert played.reply("<think></think>\n\n <think>x").content == " <think>x"
 
 
+@pytest.mark.parametrize("gap", ["", "\n", "\n\n"])
+@pytest.mark.parametrize("constraint", [NUMBER, grammask.Choice(["24"])])
+def test_line_breaks_after_a_thought_are_the_models_own(gap, constraint):
+    played = Played(chat_for("Qwen3.5-4B"), constraint=constraint)
+    assert played.reply(f"Hm.</think>{gap}24").content == "24"
+
+
 def test_thinking_that_is_off_cannot_be_opened():
     played = Played(chat_for("Qwen-Qwen3-0.6B"), constraint=NUMBER, template_kwargs=OFF)
     assert played.turn.thinking is None

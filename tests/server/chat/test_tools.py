@@ -75,6 +75,13 @@ def test_parallel_calls_can_be_turned_off(dialect):
         assert played.allows(written(dialect, ASK, RING)) == expected
 
 
+@pytest.mark.parametrize("dialect", ["hermes", "glm-4.7", "ministral"])
+@pytest.mark.parametrize("between", ["", "\n", "\n\n"])
+def test_line_breaks_between_calls_are_the_models_own(dialect, between):
+    text = written(dialect, ASK) + between + written(dialect, RING)
+    assert Played(chat_in(dialect), tools=TOOLS).reply(text).calls == [ASK, RING]
+
+
 def test_a_line_break_after_a_call_does_not_force_another():
     played = Played(chat_in("hermes"), tools=TOOLS)
     assert played.reply(written("hermes", ASK) + "\n").calls == [ASK]

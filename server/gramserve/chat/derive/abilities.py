@@ -33,6 +33,7 @@ from gramserve.chat.dialects import GENERIC, Dialect
 from gramserve.chat.renderer import PastMessage, Renderer
 
 _SPEAKER = "Zspeaker"
+_EACH_ROLE = (SYSTEM, USER, ASSISTANT, LATER_USER)
 _FIRST_MARK, _MARK = 7431900000, re.compile(r"74319\d{5}")
 _KEYWORDS = ("type", "description", "properties", "required", "nullable", "enum", "items", "title")
 _NESTED = {"type": "object", "properties": {"inner": {"type": "string", "description": "Inner"}}}
@@ -79,7 +80,7 @@ def prints_messages(renderer: Renderer) -> bool:
 
 def find_abilities(renderer: Renderer, dialect: Dialect) -> Abilities:
     # A template may write tools in a format that we cannot enforce. Then it is given none.
-    is_native = dialect.calls != GENERIC.calls or dialect.name != GENERIC.name
+    is_native = dialect.name != GENERIC.name
     has_list = is_native and DESCRIPTION in sample(renderer, [USER], FUNCTIONS)
 
     def shows(text: str, *messages: PastMessage, before: str = "") -> bool:
@@ -113,11 +114,9 @@ def find_abilities(renderer: Renderer, dialect: Dialect) -> Abilities:
         system_alone=shows(INSTRUCTION, SYSTEM),
         system_when_user_is_not_last=shows(INSTRUCTION, SYSTEM, USER, ASSISTANT),
         assistant_after_system=shows(INSTRUCTION, SYSTEM, ASSISTANT, USER),
-        later_system=all(
-            shows(text, replace(SYSTEM, content=DESCRIPTION * 2), USER, ASSISTANT, SYSTEM, USER)
-            for text in (INSTRUCTION, DESCRIPTION * 2)
-        )
-        and shows(INSTRUCTION, USER, ASSISTANT, SYSTEM, USER),
+        later_system=shows(INSTRUCTION, USER, ASSISTANT, SYSTEM, USER)
+        and shows(INSTRUCTION, SYSTEM, USER, ASSISTANT, replace(SYSTEM, content="Also"), USER)
+        and shows(INSTRUCTION, replace(SYSTEM, content="First"), USER, ASSISTANT, SYSTEM, USER),
         repeated_roles=shows(QUESTION, USER, USER) and shows(ANSWER, USER, ASSISTANT, ASSISTANT),
         assistant_first=_tells_first_speaker(renderer, FUNCTIONS if has_list else []),
         assistant_last=not sample(renderer, [USER, ASSISTANT]).rstrip().endswith(ANSWER),
@@ -125,9 +124,6 @@ def find_abilities(renderer: Renderer, dialect: Dialect) -> Abilities:
         empty_answer=shows(QUESTION, USER, replace(ASSISTANT, content=""), LATER_USER),
         names=frozenset(message.role for message in _EACH_ROLE[:3] if names(message)),
     )
-
-
-_EACH_ROLE = (SYSTEM, USER, ASSISTANT, LATER_USER)
 
 
 def _shows_calls(renderer: Renderer, dialect: Dialect) -> bool:

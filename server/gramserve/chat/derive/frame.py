@@ -13,19 +13,17 @@ from gramserve.chat.derive.samples import (
     ASSISTANT,
     CALL,
     KEY,
-    THOUGHT,
     after_question,
     caller,
     result_of,
 )
-from gramserve.chat.derive.thinking import Turns, find_markers, with_thought
+from gramserve.chat.derive.thinking import Turns, after_empty_thought, find_reasoning
 from gramserve.chat.dialects import (
     GENERIC,
     NAMED_ID,
     SIGNS_OF_REASONING,
     Dialect,
     PastCall,
-    Reasoning,
     fill,
 )
 from gramserve.chat.renderer import Renderer
@@ -44,11 +42,10 @@ class Frame:
         source = renderer.template.source
         signs = (said for sign, said in SIGNS_OF_REASONING.items() if sign in source)
         spoken_of, self._spoken_end = next(signs, (None, ""))
-        self._reasoning = find_markers(renderer, atoms, self._turns) or spoken_of
-        if self._reasoning:
-            self._turns.leave_out(self._reasoning)
-            self._reasoning = self._with_gaps(self._reasoning)
-            self._turns.leave_out(self._reasoning)
+        self._reasoning = find_reasoning(renderer, atoms, self._turns, spoken_of)
+        lead = self._past_thinking(self._turns.before_answer)
+        self._margin = lead if lead in (" ", "\n") else ""
+        self._answer_opening = lead if lead.strip() else ""
 
     @property
     def shows_calls(self) -> bool:
@@ -56,13 +53,12 @@ class Frame:
 
     def without_calls(self) -> Dialect:
         """All but the calls, for which it has the generic ones."""
-        lead = self._past_thinking(self._turns.of(self._turns.past_answer)).partition(ANSWER)[0]
         dialect = Dialect(
             GENERIC.name,
             GENERIC.calls,
             self._reasoning,
-            margin=lead if lead in (" ", "\n") else "",
-            answer_opening=lead if lead.strip() else "",
+            margin=self._margin,
+            answer_opening=self._answer_opening,
         )
         return self._with_turn_end(dialect)
 
@@ -76,7 +72,7 @@ class Frame:
             dialect,
             name="derived",
             calls=replace(calls, sign_off=self._sign_off()),
-            bridge=self._bridge(dialect.answer_opening, calls.margin),
+            bridge=self._bridge(calls.margin),
         )
         return self._with_turn_end(dialect)
 
@@ -88,7 +84,7 @@ class Frame:
         if self._names_ids:
             calls = [call._replace(id=fill(NAMED_ID, call, i)) for i, call in enumerate(calls)]
         text = self._past_thinking(self._turns.of(after_question(self._renderer, caller(*calls))))
-        return text.removeprefix(self.without_calls().margin)
+        return text.removeprefix(self._margin)
 
     def _before_sign_off(self, calls: Sequence[PastCall]) -> str:
         """Less what any turn ends with."""
@@ -112,46 +108,16 @@ class Frame:
         """A turn less the empty thought that it may start with."""
         if self._reasoning is None:
             return turn
-        rest = _after_empty_thought(turn, self._reasoning)
-        empty_gap = self._reasoning.gap_when_empty
-        gap = self._reasoning.gap if empty_gap is None else empty_gap
-        return turn if rest is None else self._atoms.beyond(rest, gap)
+        rest = after_empty_thought(turn, self._reasoning)
+        return turn if rest is None else self._atoms.beyond(rest, self._reasoning.empty_gap)
 
-    def _with_gaps(self, reasoning: Reasoning) -> Reasoning:
-        atoms, closing = self._atoms, reasoning.closing
-        answer, call = self._turns.past_answer, after_question(self._renderer, caller(CALL))
-        answer, call = self._turns.of(answer).partition(ANSWER)[0], self._turns.of(call)
-
-        # After an empty thought, the gap is what an answer and a call share.
-        empty = _after_empty_thought(answer, reasoning)
-        if empty is not None and empty.strip():
-            empty = atoms.common_prefix(empty, _after_empty_thought(call, reasoning) or "")
-        if empty is None:
-            prompt = after_question(self._renderer, enable_thinking=False)
-            empty = _after_empty_thought(self._turns.of(prompt), reasoning) or None
-
-        # After a real one, it is what a turn with no thought lacks.
-        gap = reasoning.gap if empty is None else empty
-        for thinker, plain in zip(with_thought(self._renderer), (answer, call), strict=True):
-            if THOUGHT in thinker:
-                rest = thinker.partition(THOUGHT)[2].partition(closing)[2].partition(ANSWER)[0]
-                if _after_empty_thought(plain, reasoning) is None:
-                    # After a marker, a space is the next part's own, as in " to=".
-                    gap = rest.removesuffix(
-                        plain if rest.removesuffix(plain).strip() else plain.lstrip()
-                    )
-                elif not gap.strip():
-                    gap = rest.removesuffix(rest.lstrip())
-                break
-        return replace(reasoning, gap=gap, gap_when_empty=None if empty == gap else empty)
-
-    def _bridge(self, answer_opening: str, margin: str) -> str | None:
-        if not answer_opening:
+    def _bridge(self, margin: str) -> str | None:
+        if not self._answer_opening:
             return ""
         rendered = after_question(self._renderer, caller(CALL, content=ANSWER))
         before, _, after = self._past_thinking(self._turns.of(rendered)).partition(ANSWER)
         calls = self._calls([CALL]).removeprefix(margin)
-        if before == answer_opening and after.endswith(calls):
+        if before == self._answer_opening and after.endswith(calls):
             bridge = after.removesuffix(calls)
         elif self._reasoning and self._reasoning.gap.strip():  # each part is a message of its own
             bridge = self._reasoning.closing + self._reasoning.gap + margin
@@ -164,11 +130,3 @@ class Frame:
         end = self._spoken_end or marker(ending, [dialect.calls.opening]) or marker(ending)
         rest = ending.removeprefix(end) if end and ending.startswith(end) else ""
         return replace(dialect, turn_end=end, after_turn_end=rest)
-
-
-def _after_empty_thought(turn: str, reasoning: Reasoning) -> str | None:
-    opening, closing = re.escape(reasoning.opening.strip()), re.escape(reasoning.closing)
-    found = re.match(
-        rf"\s*(?:{opening}\s*){'' if reasoning.ends_any_message else '?'}{closing}", turn
-    )
-    return turn[found.end() :] if found else None

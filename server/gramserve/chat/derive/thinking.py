@@ -13,6 +13,7 @@ from gramserve.chat.derive.samples import (
     ASSISTANT,
     CALL,
     LATER_USER,
+    QUESTION,
     THOUGHT,
     USER,
     after_question,
@@ -39,13 +40,17 @@ class Turns:
 
     def __init__(self, renderer: Renderer, atoms: Atoms) -> None:
         self._renderer, self._atoms = renderer, atoms
-        self.past_answer = after_question(renderer, ASSISTANT, LATER_USER)
-        lead = self.past_answer.partition(ANSWER)[0]
+        lead, is_shown, _ = after_question(renderer, ASSISTANT, LATER_USER).partition(ANSWER)
+        self._lead = lead = lead if is_shown and QUESTION not in lead else ""
         prompts = after_question(renderer, **_ON), after_question(renderer)
         self._header = min((p.removesuffix(atoms.beyond(p, lead)) for p in prompts), key=len)
         # A prompt may have a reminder before the header, as Command R's does.
-        if self.of(lead).strip() and prompts[1].endswith(self.of(lead)):
+        if self.before_answer.strip() and prompts[1].endswith(self.before_answer):
             self._header = lead
+
+    @property
+    def before_answer(self) -> str:
+        return self.of(self._lead)
 
     def leave_out(self, reasoning: Reasoning) -> None:
         """A header that all turns share may hold a thought's markers, which are not its own."""
@@ -59,8 +64,27 @@ class Turns:
         return self._atoms.beyond(rendered, self._header)
 
 
-def find_markers(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning | None:
-    """With the gap still to be found."""
+def find_reasoning(
+    renderer: Renderer, atoms: Atoms, turns: Turns, spoken_of: Reasoning | None
+) -> Reasoning | None:
+    """`spoken_of` is for a template that shows none. Leaves it out of the header of `turns`."""
+    reasoning = _markers(renderer, atoms, turns) or spoken_of
+    if reasoning:
+        turns.leave_out(reasoning)
+        reasoning = _with_gaps(reasoning, renderer, atoms, turns)
+        turns.leave_out(reasoning)  # now with its gap
+    return reasoning
+
+
+def after_empty_thought(turn: str, reasoning: Reasoning) -> str | None:
+    """None if the turn does not start with one."""
+    opening, closing = re.escape(reasoning.opening.strip()), re.escape(reasoning.closing)
+    optional = "" if reasoning.ends_any_message else "?"
+    found = re.match(rf"\s*(?:{opening}\s*){optional}{closing}", turn)
+    return turn[found.end() :] if found else None
+
+
+def _markers(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning | None:
     found = (
         _around_a_thought(renderer, atoms, turns)
         or _in_the_prompt(renderer, atoms, turns)
@@ -81,41 +105,35 @@ def _closing_of(tag: str) -> str:
     return f"{tag[0]}/{tag[1:]}"
 
 
-def with_thought(renderer: Renderer) -> tuple[str, str]:
+def _with_thought(renderer: Renderer) -> tuple[str, str]:
     """An answer and a call, each after a thought. Many templates show it before only one."""
     answer, call = replace(ASSISTANT, reasoning=THOUGHT), caller(CALL, reasoning=THOUGHT)
     return after_question(renderer, answer, **_ON), after_question(renderer, call, **_ON)
 
 
 def _around_a_thought(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning | None:
-    rendered = next((text for text in with_thought(renderer) if THOUGHT in text), None)
+    rendered = next((text for text in _with_thought(renderer) if THOUGHT in text), None)
     if rendered is None:
         return None
     before, _, after = rendered.partition(THOUGHT)
     after = after.partition(ANSWER)[0].strip()
     closing = atoms.first_marker(after)
-    opening = (
-        turns.of(before).strip()
-        or turns.of(after_question(renderer, **_ON)).strip()
-        or next(
-            (
-                suffix
-                for suffix in atoms.suffixes(before.rstrip())
-                if is_marker(suffix) and not suffix[0].isalnum() and not after.endswith(suffix)
-            ),
-            "",
-        )
-    )
+    # If every turn starts with the opening, it is the least that tells it from the closing.
+    endings = (each for each in atoms.suffixes(before.rstrip()) if not after.endswith(each))
+    last_marker = next((each for each in endings if is_marker(each) and not each[0].isalnum()), "")
+    prompt = after_question(renderer, **_ON)
+    opening = turns.of(before).strip() or turns.of(prompt).strip() or last_marker
     return Reasoning(opening, closing) if opening and closing else None
 
 
 def _in_the_prompt(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning | None:
     """The generation prompt may open a thought, or hold an empty one."""
-    for variables in (_OFF, _ON):
-        ending = turns.of(after_question(renderer, **variables))
+    off, on = (turns.of(after_question(renderer, **variables)) for variables in (_OFF, _ON))
+    for ending in (off, on):
         match [atom for atom in atoms.of(ending) if not atom.isspace()]:
             case [opening, closing] if is_marker(opening) and is_marker(closing):
-                return Reasoning(opening, closing)
+                if off != on or closing == _closing_of(opening):
+                    return Reasoning(opening, closing)
             case [tag] if is_marker(tag):
                 opening = tag[0] + tag[1:].removeprefix("/")
                 if _closing_of(opening) in renderer.template.source:
@@ -135,12 +153,36 @@ def _cut_from_history(renderer: Renderer, atoms: Atoms) -> Reasoning | None:
     return None
 
 
+def _with_gaps(reasoning: Reasoning, renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning:
+    answer, call = turns.before_answer, turns.of(after_question(renderer, caller(CALL)))
+
+    # After an empty thought, the gap is what an answer and a call share.
+    empty = after_empty_thought(answer, reasoning)
+    if empty is None:
+        empty = after_empty_thought(turns.of(after_question(renderer, **_OFF)), reasoning) or None
+    elif empty.strip():
+        empty = atoms.common_prefix(empty, after_empty_thought(call, reasoning) or "")
+
+    # After a real one, it is what a turn with no thought lacks.
+    gap = reasoning.gap if empty is None else empty
+    for thinker, plain in zip(_with_thought(renderer), (answer, call), strict=True):
+        if THOUGHT not in thinker:
+            continue
+        rest = thinker.partition(THOUGHT)[2].partition(reasoning.closing)[2].partition(ANSWER)[0]
+        if after_empty_thought(plain, reasoning) is None:
+            gap = rest.removesuffix(plain)
+        if not gap.strip():
+            gap = rest.removesuffix(rest.lstrip())
+        break
+    return replace(reasoning, gap=gap, gap_when_empty=None if empty == gap else empty)
+
+
 def find_switch(renderer: Renderer, reasoning: Reasoning | None) -> Switch:
     def prompt(variables: Mapping[str, Any]) -> str:
         return sample(renderer, [USER], **variables)
 
     for name in ("enable_thinking", "thinking"):
-        if "" != prompt({name: True}) != prompt({name: False}) != "":
+        if len({"", prompt({name: True}), prompt({name: False})}) == 3:
             return Switch({name: True}, {name: False})
     if reasoning is None:
         return Switch({}, {})
