@@ -9,7 +9,7 @@ from dataclasses import replace
 from grammask.arena import Arena
 from grammask.automata import parser, shortest
 from grammask.automata.alphabet import COMPLETE
-from grammask.automata.dfa import lexeme
+from grammask.automata.counted import counted_lexeme
 from grammask.automata.encoding import Encoding, Speller
 from grammask.automata.symbols import OneOf, Repeated, Symbol
 from grammask.automata.words import any_word
@@ -28,7 +28,7 @@ from grammask.constraints import (
     StructuralTag,
 )
 from grammask.errors import ConstraintError, Location, TooComplex, Unsatisfiable, Unspellable
-from grammask.limits import DEFAULT_LIMITS, UNBOUNDED, Limits, Meter, Nested, check_size, spend
+from grammask.limits import DEFAULT_LIMITS, UNBOUNDED, Limits, Meter, Nested, TextMeter, check_size, spend
 from grammask.schema import json_schema
 from grammask.syntax import regex, triggers
 from grammask.syntax.context import Context
@@ -82,7 +82,7 @@ class CompiledGrammar:
         if self.kept_bytes - self._compiled_bytes > limits.cache_bytes // 4:
             self._build()
         grammar = self._grammar
-        meter = Meter(limits, limits.mask_work, "one step", grammar.arena)
+        meter = TextMeter(limits, grammar.arena)
         return Matcher(grammar, meter, grammar.start)
 
 
@@ -206,7 +206,8 @@ def _leaf(part: Choice | Regex | JsonSchema | Gbnf, context: Context) -> Symbol:
                 return any_word(words)
             raise Unsatisfiable("there is nothing to choose from")
         case Regex(pattern):
-            if start := lexeme(regex.fullmatch(pattern), Speller(Encoding.UTF8, context.alphabet)):
+            speller = Speller(Encoding.UTF8, context.alphabet)
+            if start := counted_lexeme(regex.fullmatch(pattern), speller):
                 return start
             raise Unsatisfiable("no text matches the regex", 0)
         case JsonSchema():

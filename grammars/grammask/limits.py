@@ -70,6 +70,8 @@ class Meter:
     That memory is in `arena`, but is not held against other meters that share it.
     """
 
+    _work_hint = _memory_hint = ""
+
     def __init__(self, limits: Limits, work: int, job: str, arena: Arena) -> None:
         self.arena = arena
         self.limits = limits
@@ -91,9 +93,27 @@ class Meter:
         self.arena.kept_bytes += kept_bytes
         _running.work_left -= work
         if _running.work_left < 0:
-            raise TooComplex(f"too complex: {self._job} takes over {self.work:,} units of work")
+            cause = f"{self._job} takes over {self.work:,} units of work"
+            raise TooComplex(f"too complex: {cause}{self._work_hint}")
         if self.kept_bytes > self.limits.cache_bytes:
-            raise TooComplex(f"too complex: its states take over {self.limits.cache_bytes:,} bytes")
+            cause = f"its states take over {self.limits.cache_bytes:,} bytes"
+            raise TooComplex(f"too complex: {cause}{self._memory_hint}")
+
+
+class TextMeter(Meter):
+    """For the steps of one text. No one keyword is to blame by then, so it names the usual ones."""
+
+    _work_hint = (
+        "; use fewer alternatives that begin alike, or fewer lookaheads and counted repeats"
+        " in one pattern"
+    )
+    _memory_hint = (
+        "; ask for fewer map keys and fewer items under uniqueItems or maxItems,"
+        " or replace a pattern's large repeat count with * or +"
+    )
+
+    def __init__(self, limits: Limits, arena: Arena) -> None:
+        super().__init__(limits, limits.mask_work, "one step", arena)
 
 
 class Apart(Meter):

@@ -44,6 +44,27 @@ def find_match(term: Term, most_states: int, speller: Speller = PLAIN_UTF8) -> b
     return False
 
 
+def some_length(term: Term, speller: Speller) -> int:
+    """The characters in some match, and most often in the shortest. The term must be live."""
+    known: dict[Term, int] = current_arena().table((some_length, speller))
+    order = count()
+    came_from: dict[Term, Term | None] = {term: None}
+    queue: list[tuple[int, int, Term]] = []
+    state = term
+    while not (state.nullable or state in known):
+        spend(4, 100)
+        for _, target in live_edges(state, speller):
+            if target not in came_from:
+                came_from[target] = state
+                heappush(queue, (target.shortest + target.slack, next(order), target))
+        state = heappop(queue)[2]
+    length = known.get(state, 0)
+    while before := came_from[state]:
+        state, length = before, length + 1
+        known[state] = length
+    return length
+
+
 def _edges(term: Term, speller: Speller) -> Sequence[Edge]:
     return term.edges if speller.is_total else [e for e in term.edges if speller.example(e[0])]
 

@@ -18,7 +18,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
-from itertools import product
+from itertools import product, takewhile
 from operator import attrgetter, ge
 
 from grammask.automata import charset
@@ -55,6 +55,8 @@ class Term:
     """The rounds that are left to its first few optional repeats."""
     outline: tuple[int, ...] = ()
     """Equal for terms that differ only in their `allowances`."""
+    most_rounds = 0
+    """The highest count on any repeat in it, outside complements."""
     live: bool | None = True
     """Whether anything matches. None if it takes `search.is_live` to tell."""
 
@@ -80,6 +82,10 @@ class Term:
         """A term that starts in the same ways for `horizon` characters, with smaller counters."""
         return self
 
+    def length_apart(self) -> tuple[Term, int, int]:
+        """A term with fewer counters, and the limits on its length that make it this one."""
+        return self, 0, UNBOUNDED
+
     def rebuilt(self, copies: Copies) -> Term:
         """The same term, made of the copies of its parts."""
         return self
@@ -87,6 +93,8 @@ class Term:
     def _inherit(self, parts: Iterable[Term]) -> None:
         for part in parts:
             self.slack += part.slack
+            if part.most_rounds > self.most_rounds:
+                self.most_rounds = part.most_rounds
             if not part.live:
                 self.live = None
             if part.looks_ahead:
@@ -118,6 +126,8 @@ class Chars(Term):
 
 
 class _Concat(Term):
+    __match_args__ = ("head", "rest")
+
     def __init__(self, head: Term, rest: Term) -> None:
         self.head, self.rest = head, rest
         self.nullable = head.nullable & rest.nullable
@@ -156,14 +166,17 @@ class _Concat(Term):
     def within(self, horizon: int) -> Term:
         return concat(self.head.within(horizon), self.rest)
 
+    def length_apart(self) -> tuple[Term, int, int]:
+        parts = _parts(self)
+        varying = [index for index, part in enumerate(parts) if part.shortest != part.longest]
+        if len(varying) != 1:
+            return super().length_apart()
+        others = self.shortest - parts[varying[0]].shortest
+        parts[varying[0]], least, most = parts[varying[0]].length_apart()
+        return sequence(parts), least + others, min(most + others, UNBOUNDED)
+
     def rebuilt(self, copies: Copies) -> Term:
-        parts = []
-        term: Term = self
-        while isinstance(term, _Concat):
-            parts.append(copies[term.head])
-            term = term.rest
-        spend(len(parts))
-        return sequence([*parts, copies[term]])
+        return sequence([copies[part] for part in _parts(self)])
 
 
 class _Union(Term):
@@ -199,6 +212,7 @@ class Repeat(Term):
         self.shortest = min(body.shortest * least, UNBOUNDED)
         self.longest = min(body.longest * most, UNBOUNDED)
         self._inherit((body,))
+        self.most_rounds = max(self.most_rounds, least if most == UNBOUNDED else most)
         if least == 0 and 1 < most < UNBOUNDED:
             self.outline, self.allowances = (-id(body),), (most,)
 
@@ -220,6 +234,11 @@ class Repeat(Term):
         if self.most <= horizon + 1 or self.looks_ahead or self.looks_behind:
             return self
         return repeat(self.body, min(self.least, horizon + 1))
+
+    def length_apart(self) -> tuple[Term, int, int]:
+        if not self.body.shortest == self.body.longest == 1:
+            return super().length_apart()
+        return repeat(self.body, 0), self.least, self.most
 
     def rebuilt(self, copies: Copies) -> Term:
         return repeat(copies[self.body], self.least, self.most)
@@ -243,6 +262,10 @@ class _Intersection(Term):
             edges = _common(edges, _branches(part, before))
         return [(members, concat(target, tail)) for members, target in edges]
 
+    def length_apart(self) -> tuple[Term, int, int]:
+        parts, least, most = zip(*(part.length_apart() for part in self.parts), strict=True)
+        return reduce(both, parts), max(least), min(most)
+
     def rebuilt(self, copies: Copies) -> Term:
         return reduce(both, [copies[part] for part in self.parts])
 
@@ -252,7 +275,7 @@ class _Complement(Term):
         self.inner = inner
         self.nullable = ALWAYS & ~inner.nullable
         self._inherit((inner,))
-        self.live = None
+        self.live, self.most_rounds = None, 0
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         edges = _edges_after(self.inner, before)
@@ -297,6 +320,7 @@ class _Whole(Term):
         self.inner, self.before = inner, before
         self.nullable = ALWAYS if inner.nullable & before else 0
         self.shortest, self.longest = inner.shortest, inner.longest
+        self.most_rounds = inner.most_rounds
 
     def derive(self, tail: Term, before: int) -> Sequence[Edge]:
         edges: list[Edge] = []
@@ -308,6 +332,17 @@ class _Whole(Term):
                 if common := charset.intersection(members, of_kind):
                     edges.append((common, concat(whole(target, kind), tail)))
         return edges
+
+    def length_apart(self) -> tuple[Term, int, int]:
+        inner, least, most = self.inner.length_apart()
+        parts = _parts(inner)
+        for index, part in enumerate(takewhile(lambda part: not part.longest, parts)):
+            match part:  # as in `(?=.{1,999}$)`
+                case _Ahead(rest=_Concat(_Concat(text, _Ahead(rest=_Empty()) as end), rest)):
+                    text, at_least, at_most = text.length_apart()
+                    parts[index] = ahead(sequence([text, end, rest]))
+                    least, most = max(least, at_least), min(most, at_most)
+        return whole(sequence(parts), self.before), least, most
 
     def rebuilt(self, copies: Copies) -> Term:
         return whole(copies[self.inner], self.before)
@@ -327,6 +362,16 @@ class Copies(dict[Term, Term]):
         spend(1)
         copy = self[term] = term.rebuilt(self)
         return copy
+
+
+def _parts(term: Term) -> list[Term]:
+    """What it is a `sequence` of."""
+    parts = []
+    while isinstance(term, _Concat):
+        parts.append(term.head)
+        term = term.rest
+    spend(len(parts))
+    return [*parts, term]
 
 
 def _edges_after(term: Term, before: int) -> Sequence[Edge]:

@@ -13,11 +13,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from grammask.automata.counted import PLAINEST_FIRST
 from grammask.automata.symbols import Derivation, State, Symbol
 from grammask.automata.words import WordTrie
-from grammask.limits import UNBOUNDED, spend
+from grammask.limits import UNBOUNDED, current_arena, spend
 
 _Text = tuple["_Text", int] | None  # linked backwards, so a step costs the same at any length
 
@@ -42,20 +43,31 @@ class UnusedWords:
         return Unused(self, inner, used, text)
 
     def has_unused(self, inner: State, used: WordTrie) -> bool:
-        if inner.endless:
-            return True
-        pending = [(inner, used)]
-        while pending:
-            spend(2)
-            inner, used = pending.pop()
-            if inner.accepting and used.number is None:
-                return True
-            for byte in inner.next_bytes():
-                if byte not in used.children:
-                    return True
-                if target := inner.step(byte):
-                    pending.append((target, used.children[byte]))
-        return False
+        return inner.endless or self.way_to_opening(inner, used) is not None
+
+    def way_to_opening(self, inner: State, used: WordTrie) -> bytes | None:
+        """The shortest text that ends an unused word, or after which a byte leaves the used ones.
+
+        It is cached for each node of `used`, since one more word changes only one path through it.
+        """
+        if _is_opening(inner, used):
+            return b""
+        known: dict[WordTrie, bytes | None] = current_arena().table((UnusedWords, self.inner))
+        closed = [(inner, used)] if used not in known else []
+        for state, node in closed:
+            spend(2 + 2 * len(node.children), 300)
+            for byte, child in node.children.items():
+                if child not in known:
+                    target = state.step(byte)
+                    if target and not _is_opening(target, child):
+                        closed.append((target, child))
+                    else:
+                        known[child] = b"" if target else None
+        for _, node in reversed(closed):
+            onward = ((byte, known[child]) for byte, child in node.children.items())
+            ways = (bytes([byte]) + way for byte, way in onward if way is not None)
+            known[node] = min(ways, key=len, default=None)
+        return known[used]
 
     def follow(self, word: bytes, stand_in: bool = False) -> Symbol:
         key = (word, stand_in)
@@ -64,9 +76,17 @@ class UnusedWords:
         return self._follows[key]
 
     def follow_any(self) -> Symbol:
-        start = self.start()
-        assert start
-        return self.follow(start.ending(), stand_in=True)
+        return self.follow(self._stand_in, stand_in=True)
+
+    @cached_property
+    def _stand_in(self) -> bytes:
+        return Unused(self, self.inner, self.used, None).ending()
+
+
+def _is_opening(inner: State, used: WordTrie) -> bool:
+    if inner.accepting and used.number is None:
+        return True
+    return any(byte not in used.children for byte in inner.next_bytes())
 
 
 class Unused(State):
@@ -97,18 +117,23 @@ class Unused(State):
 
     def ending(self) -> bytes:
         """The inner lexeme's own ending if that is unused, else the nearest way off the used."""
-        pending: list[tuple[bytes, Unused]] = [(b"", self)]
-        for prefix, state in pending:
-            ending = state.inner.ending()
-            spend(4 + len(ending))
-            if (end := state.walk(ending)) and end.accepting:
-                return prefix + ending
-            for byte in PLAINEST_FIRST:
-                if target := state.step(byte):
-                    if target.used is None:
-                        return prefix + bytes([byte]) + target.inner.ending()
-                    pending.append((prefix + bytes([byte]), target))
-        raise AssertionError("a state is made only if it has an unused word")
+        ending = self.inner.ending()
+        spend(4 + len(ending))
+        if self.used is None or self._is_unused(ending):
+            return ending
+        way = self.words.way_to_opening(self.inner, self.used)
+        assert way is not None, "a state is made only if it has an unused word"
+        opening = self.walk(way)
+        assert isinstance(opening, Unused)
+        if opening._is_unused(ending := opening.inner.ending()):
+            return way + ending
+        steps = ((byte, opening.step(byte)) for byte in PLAINEST_FIRST)
+        byte, off = next((byte, to) for byte, to in steps if to and to.used is None)
+        return way + bytes([byte]) + off.inner.ending()
+
+    def _is_unused(self, ending: bytes) -> bool:
+        end = self.walk(ending)
+        return end is not None and end.accepting
 
     def short_derivations(self) -> Iterable[Derivation]:
         ending = self.ending()

@@ -11,6 +11,8 @@ from grammask.limits import spend
 ALL_WORDS = -1
 
 Entry = tuple[bytes, int]
+Endings = Iterable[Entry]
+"""The rest of each word that is still possible, and its number."""
 
 
 class WordTrie:
@@ -54,28 +56,34 @@ class WordTrie:
 
         It serves to look words up, not to list them.
         """
-        spend(2 * len(word), 400 * len(word))
         root = copy = WordTrie(())
-        original: WordTrie | None = self
-        for byte in word:
-            copy.number = original.number if original else None
-            children = copy._children = dict(original.children) if original else {}
-            original = children.get(byte)
-            children[byte] = copy = WordTrie(())
-        copy.number, copy._children = 0, original.children if original else {}
+        original = self
+        for depth, byte in enumerate(word, start=1):
+            spend(2, 400 + 20 * len(original.children))
+            copy.number, copy._children = original.number, dict(original.children)
+            if byte not in original.children:
+                copy._children[byte] = WordTrie([(word, 0)], depth)
+                return root
+            original = original.children[byte]
+            copy._children[byte] = copy = WordTrie(())
+        copy.number, copy._children = 0, original.children
         return root
 
 
 class Words(State):
-    """The `allowed` words below `node`. `then` says what each word calls for next."""
+    """The `allowed` words below `node`. `then` says what each word calls for next.
+
+    With `then` comes `derive`, which makes the `short_derivations` of some endings.
+    """
 
     def __init__(
         self,
         node: WordTrie,
         allowed: int = ALL_WORDS,
         then: Callable[[int], Symbol] | None = None,
+        derive: Callable[[Endings], Iterable[Derivation]] | None = None,
     ) -> None:
-        self.node, self.allowed, self.then = node, allowed, then
+        self.node, self.allowed, self.then, self._derive = node, allowed, then, derive
         if node.number is not None and allowed >> node.number & 1:
             self.accepting = True
             self.finished = not any(child.numbers & allowed for child in node.children.values())
@@ -83,7 +91,7 @@ class Words(State):
     def step(self, byte: int) -> Words | None:
         child = self.node.children.get(byte)
         if child and child.numbers & self.allowed:
-            return Words(child, self.allowed, self.then)
+            return Words(child, self.allowed, self.then, self._derive)
         return None
 
     def next_bytes(self) -> Iterable[int]:
@@ -102,11 +110,12 @@ class Words(State):
         return min((text for text, _ in self._endings()), key=len)
 
     def short_derivations(self) -> Iterable[Derivation]:
-        if self.then is None:
+        if self._derive is None:
             return super().short_derivations()
-        return [(text, self.then(number)) for text, number in self._endings()]
+        spend(len(self.node.entries))
+        return self._derive(self._endings())
 
-    def _endings(self) -> Iterable[tuple[bytes, int]]:
+    def _endings(self) -> Endings:
         node = self.node
         return ((word[node.depth :], n) for word, n in node.entries if self.allowed >> n & 1)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +19,9 @@ from grammask.automata.encoding import PLAIN_UTF8
 from grammask.automata.free_text import Free
 from grammask.automata.symbols import Finished, OneToken, State, Symbol
 from grammask.automata.terms import ANY_CHAR
-from grammask.automata.unused import Unused
-from grammask.automata.words import Words
+from grammask.automata.unused import Unused, UnusedWords
+from grammask.automata.widening import widened
+from grammask.automata.words import Words, WordTrie
 from grammask.limits import UNBOUNDED, prepaid, spend
 from grammask.tokens import kernels
 from grammask.tokens.kernels import (
@@ -39,6 +41,8 @@ _FEW_TOKENS = 24  # up to here a list is faster than a mask
 _SHARED_BYTES = 64 << 20
 
 Exits = Sequence[tuple[Symbol | None, Frontier]]
+_Used = tuple[list[int], list[Frontier]]
+"""The tokens that leave no unused word, and where others go on past the end of a used one."""
 
 
 @dataclass(slots=True)
@@ -84,11 +88,12 @@ class Store:
         self.table = Table(trie)
         self.scans: dict[Hashable, Scan] = {}
         self.walks: dict[Hashable, Walk] = {}
+        self.used: dict[Hashable, _Used] = {}
         self.kept_bytes = 0
 
     def keep(self, key: Hashable, scan: Scan, most_bytes: int) -> None:
         if self.kept_bytes > most_bytes:
-            self.scans, self.walks, self.kept_bytes = {}, {}, 0
+            self.scans, self.walks, self.used, self.kept_bytes = {}, {}, {}, 0
         self.kept_bytes += 400 + (0 if scan.mask is None else scan.mask.nbytes)
         self.scans[key] = scan
 
@@ -102,12 +107,15 @@ class Scanner:
         self._reserved = reserved
         self._own = Store(common.trie)
         self._own_limit = most_bytes
+        self._rooms: dict[tuple[DfaState, Frontier], int] = {}
 
     def scan(self, state: State, frontier: Frontier, last: bool = False) -> Scan:
         """If nothing can follow the lexeme, `last` saves listing what may be all of the trie."""
         key = (state.mask_key(self._trie.height), frontier, last)
         scan = self._own.scans.get(key)
         if scan is None:
+            if isinstance(key[0], DfaState):  # so that one key has one price, whoever asks first
+                state = key[0]
             if state.shared:
                 scan = self._common.store.scans.get(key) or prepaid(self._scan_shared, state, key)
                 spend(scan.price)
@@ -117,23 +125,24 @@ class Scanner:
         return scan
 
     def _scan_shared(self, state: State, key: tuple[Hashable, Frontier, bool]) -> Scan:
-        alike, frontier, last = key
-        if isinstance(alike, DfaState):  # so that one key has one price, whoever asks first
-            state = alike
+        _, frontier, last = key
         scan = self._scan(state, frontier, self._common.store, last)
         self._common.store.keep(key, scan, _SHARED_BYTES)
         return scan
 
     def _scan(self, state: State, frontier: Frontier, store: Store, last: bool) -> Scan:
         match state:
+            case DfaState() | Counted() if wide := widened(
+                state, self._trie.height, partial(self._room_needed, frontier)
+            ):
+                return self.scan(wide, frontier, last)
             case Words():
                 return _scan_words(state, frontier)
             case DfaState():
-                alike = state.mask_key(self._trie.height)
-                walk = store.table.walk(alike, frontier, 0 if last else ACCEPTING)
+                walk = store.table.walk(state, frontier, 0 if last else ACCEPTING)
                 return self._from_walk(state, frontier, walk.taken[:, NODE], walk.exits[:, NODE])
             case Counted():
-                return self._scan_counted(state, frontier, store)
+                return self._scan_counted(state, frontier, store, last)
             case Unused():
                 return self._scan_unused(state, frontier)
             case Free():
@@ -144,6 +153,12 @@ class Scanner:
             case Finished():
                 return Scan(exits=[(state.follow(), frontier)])
         return Scan()
+
+    def _room_needed(self, frontier: Frontier, state: DfaState) -> int:
+        if (state, frontier) not in self._rooms:
+            spend(2, 200)
+            self._rooms[state, frontier] = self._own.table.walk(state, frontier, 0).room_needed()
+        return self._rooms[state, frontier]
 
     def _from_walk(self, state: State, frontier: Frontier, tokens: Ints, exits: Ints) -> Scan:
         if state.accepting:
@@ -168,9 +183,9 @@ class Scanner:
             store.kept_bytes += walk.taken.nbytes + walk.exits.nbytes
         return walk
 
-    def _scan_counted(self, state: Counted, frontier: Frontier, store: Store) -> Scan:
+    def _scan_counted(self, state: Counted, frontier: Frontier, store: Store, last: bool) -> Scan:
         """One walk serves every count: it knows each token's characters and last state."""
-        walk = self._kept_walk(state.inner, frontier, store)
+        walk = self._kept_walk(state.inner, frontier, store, 0 if last else ACCEPTING)
         outcomes, outcome_of_token = walk.outcomes
         work = 3 * len(outcomes) + len(outcome_of_token) // 200
         spend(work)
@@ -187,26 +202,34 @@ class Scanner:
         if words.guessed:
             return self._in_doubt(state, frontier, inner)
 
-        banned: list[int] = []
-        used_up: list[Frontier] = []
-        pending = [(state.inner, state.used, frontier)] if state.used else []
-        while pending:
-            spend(2)
-            at, used, place = pending.pop()
-            if used.number is not None:
-                used_up.append(place)
-            for byte, used_next in used.children.items():
-                tokens, further = place.below[byte]
-                if (tokens or further) and (target := at.step(byte)):
-                    if tokens and not words.has_unused(target, used_next):
-                        banned += tokens
-                    if further:
-                        pending.append((target, used_next, further))
-
+        banned, used_up = self._used(words, state.inner, state.used, frontier)
         rests = (self._trie.difference(place, used_up) for _, place in inner.exits)
         exits = [rest for rest in rests if rest]
         follow = words.follow_any() if exits else None
         return self._without(inner, banned, [(follow, place) for place in exits])
+
+    def _used(self, words: UnusedWords, at: State, used: WordTrie | None, place: Frontier) -> _Used:
+        """Cached for each node of `used`, since one more word changes only one path through it."""
+        if used is None:
+            return [], []
+        key = (words.inner, used, place)
+        if found := self._own.used.get(key):
+            return found
+        spend(2 + len(used.children))
+        banned: list[int] = []
+        used_up = [] if used.number is None else [place]
+        for byte, used_next in used.children.items():
+            tokens, further = place.below[byte]
+            if (tokens or further) and (target := at.step(byte)):
+                if tokens and not words.has_unused(target, used_next):
+                    banned += tokens
+                if further:
+                    deeper = self._used(words, target, used_next, further)
+                    banned += deeper[0]
+                    used_up += deeper[1]
+        self._own.kept_bytes += 400 + 8 * (len(banned) + len(used_up))
+        self._own.used[key] = banned, used_up
+        return banned, used_up
 
     def _in_doubt(self, state: Unused, frontier: Frontier, inner: Scan) -> Scan:
         """Doubts the tokens that finish the word, or leave so few endings that all may be used."""

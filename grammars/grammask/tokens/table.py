@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grammask.automata.dfa import DfaState
+from grammask.automata.search import some_length
 from grammask.limits import spend
 from grammask.tokens import kernels
 from grammask.tokens.kernels import CHARACTERS, NODE, ORIGIN, STATE, Ints
@@ -30,6 +31,16 @@ class Walk:
         spend(len(codes) // 30)
         distinct, which = np.unique(codes, return_inverse=True)
         return [(self.states[code >> 32], code & 0xFFFFFFFF) for code in distinct.tolist()], which
+
+    def room_needed(self) -> int:
+        """Characters enough for any token taken, and for an ending after it."""
+        spend(3 * len(self.outcomes[0]))
+        lengths = (
+            characters + (not state.between_characters) + some_length(term, state.dfa.speller)
+            for state, characters in self.outcomes[0]
+            for term in state.terms
+        )
+        return max(lengths, default=0)
 
 
 class Table:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial, reduce
+from itertools import islice
 from typing import NamedTuple
 
 from grammask.arena import Owned
 from grammask.automata.symbols import Alternatives, Derivation, OneOf, Rule, State, Symbol
 from grammask.automata.unused import UnusedWords, count_words
-from grammask.automata.words import Words, WordTrie, any_word
+from grammask.automata.words import Endings, Entry, Words, WordTrie, any_word
 from grammask.limits import UNBOUNDED, own, spend
 from grammask.schema.normal.algebra import NONE
 from grammask.schema.normal.objects import Objects
@@ -178,7 +179,50 @@ class ObjectWriter(Owned):
         return sum(1 << i for i in _indexes(keys) if self._can_finish(self._after_named(at, i)))
 
     def named_lexeme(self, at: _Point, keys: int) -> State:
-        return Words(self._trie, keys, partial(self._named_member, at))
+        then, endings = partial(self._named_member, at), partial(self._short_endings, at)
+        return Words(self._trie, keys, then, endings)
+
+    def _short_endings(self, at: _Point, endings: Endings) -> Iterator[Derivation]:
+        """Ways to end the object from inside a key, with no new point for each key it may be."""
+        if at.wanted or at.members + 1 < self._shape.least:
+            if not (at.wanted or self._in_order):
+                endings = [min(endings, key=self._added_by)]
+            yield from ((text, self._named_member(at, index)) for text, index in endings)
+            return
+        shortest: dict[Symbol | None, Entry] = {}
+        for text, index in sorted(endings, key=lambda ending: len(ending[0])):
+            # All required keys must come sooner or later, so any one of them may come now.
+            kind = None if self._required >> index & 1 else self._values[index].symbol
+            shortest.setdefault(kind, (text, index))
+        missing = at.available & self._required
+        all_missing = _Spelled(self._required_members(missing))
+        for kind, (text, index) in shortest.items():
+            rest = [all_missing] if kind else self._required_members(missing & ~(1 << index))
+            yield (text, self._after_keys[index], *rest)
+
+    def _added_by(self, ending: Entry) -> tuple[bool, tuple[int, int]]:
+        """Orders keys by what they add to a text. A required one adds nothing."""
+        text, index = ending
+        return not self._required >> index & 1, _simplicity(text, self._values[index])
+
+    @cached_property
+    def _after_keys(self) -> list[Symbol]:
+        """What lies between each named key and the next comma."""
+        spend(2 * len(self._names), 300 * len(self._names))
+        closing = self._closing_keys if self._notation.closing_key else [None] * len(self._names)
+        return [
+            OneOf((*self._notation.colon, value.symbol, *([key] if key else ())))
+            for value, key in zip(self._values, closing, strict=True)
+        ]
+
+    def _required_members(self, keys: int) -> list[Symbol | bytes]:
+        """The shortest way to write those members, and to close the object."""
+        spend(keys.bit_count())
+        parts: list[Symbol | bytes] = []
+        for index in _indexes(keys):
+            word = min(self._words[index], key=len)
+            parts += (*self._brackets.comma, word, self._after_keys[index])
+        return [*parts, *self._brackets.close]
 
     def open_lexemes(self, at: _Point) -> Iterator[tuple[State, OpenKeys]]:
         if at.available & self._required & self._in_order:
@@ -231,21 +275,30 @@ class ObjectWriter(Owned):
                 return
         unnamed = list(self.open_lexemes(at))
         witnesses = [(lexeme, each.value) for lexeme, each in unnamed if each.witnesses & at.wanted]
-        spend(3 * keys.bit_count())
-        members = [(self.named_lexeme(at, 1 << i), self._values[i]) for i in _indexes(keys)]
+        spend(len(self._names) // 10)
+        simplest = islice((index for index in self._simplest_first if keys >> index & 1), 1)
+        members = [(self.named_lexeme(at, 1 << i), self._values[i]) for i in simplest]
         members += [(lexeme, each.value) for lexeme, each in unnamed]
-        yield (min(witnesses or members, key=_simplicity)[0],)
+        key, _ = min(witnesses or members, key=lambda each: _simplicity(each[0].ending(), each[1]))
+        yield (key,)
         # In declared order there are few points to try. In any order, every subset is one.
         if (keys & self._in_order and not self._anywhere) or (
             keys and len(self._names) <= _FEW_KEYS
         ):
             yield (self.named_lexeme(at, keys),)
 
+    @cached_property
+    def _simplest_first(self) -> list[int]:
+        spend(3 * len(self._names))
+        writable = (i for i, value in enumerate(self._values) if value.rank is not None)
+        return sorted(
+            writable, key=lambda i: _simplicity(min(self._words[i], key=len), self._values[i])
+        )
 
-def _simplicity(member: tuple[State, Value]) -> tuple[int, int]:
-    key, value = member
+
+def _simplicity(key: bytes, value: Value) -> tuple[int, int]:
     shortest_scalar = min((len(scalar.ending()) for scalar in value.scalars), default=0)
-    return value.rank or 0, len(key.ending()) + shortest_scalar
+    return value.rank or 0, len(key) + shortest_scalar
 
 
 def _indexes(bits: int) -> Iterator[int]:
@@ -260,6 +313,16 @@ def _lists_all_keys(shape: Objects) -> bool:
     return shape.least <= sum(shape.named[name] is not NONE for name in listed) and all(
         any(map(witness.may_be, listed)) for witness in shape.witnesses
     )
+
+
+class _Spelled(Symbol):
+    """One way to write part of an ending, which several endings share."""
+
+    def __init__(self, parts: Derivation) -> None:
+        self._parts = parts
+
+    def short_derivations(self) -> Iterable[Derivation]:
+        return [self._parts]
 
 
 class _Members(Rule):

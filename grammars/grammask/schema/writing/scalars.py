@@ -1,10 +1,11 @@
 """Scalar shapes as lexemes."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from grammask.arena import Arena
 from grammask.automata.alphabet import Alphabet
-from grammask.automata.counted import Counted, Lengths
+from grammask.automata.counted import Counted, Lengths, SearchedLengths, length_apart
 from grammask.automata.dfa import DfaState, lexeme, shared_lexeme
 from grammask.automata.encoding import Encoding, Speller
 from grammask.automata.symbols import State
@@ -54,6 +55,10 @@ class Lexemes:
     def _unlisted(self, shape: Strings, quoting: Quoting, canonical: bool) -> State | None:
         if quoting.any_string and not canonical and shape == Strings():
             return shared_lexeme(quoting.any_string, Speller(Encoding.UTF8, self._alphabet))
+        term, least, most = length_apart(shape.term)
+        if term is not shape.term:
+            least, most = max(least, shape.shortest), min(most, shape.longest)
+            shape = replace(shape, term=term, shortest=least, longest=most)
         content = shape.content()
         key = (content, quoting, canonical)
         if key not in self._by_term:
@@ -65,6 +70,8 @@ class Lexemes:
         if start not in self._lengths:
             self._lengths[start] = _shared_lengths(start) if start.shared else _lengths(start)
         lengths = self._lengths[start]
+        if lengths is None and not start.shared:
+            lengths = SearchedLengths(start.dfa.speller)
         if lengths is None:  # the count goes into the DFA, which is slower but built lazily
             return _quoted(shape.as_term(), quoting, canonical, self._alphabet)
         least = shape.shortest + quoting.marks
