@@ -9,7 +9,8 @@ MODELS ?= build/models
 GRANITE := $(MODELS)/granite-4.0-350m-Q8_0.gguf
 SMOLLM3 := $(MODELS)/SmolLM3-3B-Q4_K_M.gguf
 
-.PHONY: run test test-clients lint bench walk-masks bench-masks bench-tools bench-values models
+.PHONY: run test test-clients test-models test-architectures lint models
+.PHONY: bench walk-masks bench-masks bench-tools bench-values
 .PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
 run: .venv/.installed
@@ -20,6 +21,12 @@ test: .venv/.installed-dev
 
 test-clients: .venv/.installed-dev .venv-clients/.installed
 	$(BIN)/pytest tests/clients/test_examples.py $(ARGS)
+
+test-models: .venv/.installed-dev models
+	GRANITE=$(GRANITE) SMOLLM3=$(SMOLLM3) $(BIN)/pytest tests/models/check_tool_loops.py $(ARGS)
+
+test-architectures: .venv/.installed-dev
+	$(BIN)/pytest tests/models/check_architectures.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -36,8 +43,9 @@ walk-masks: .venv/.installed-dev
 bench-masks: .venv/.installed-dev .venv/.installed-bench
 	$(BIN)/python -m benchmarks.masks $(ARGS)
 
-bench-tools: .venv/.installed-dev
-	$(BIN)/python -m benchmarks.tool_loop $(ARGS)
+bench-tools: .venv/.installed-dev $(PEER_BUILD)/bin/llama-server models
+	$(BIN)/python -m benchmarks.tools $(GRANITE) $(SMOLLM3) \
+		--peer $(PEER_BUILD)/bin/llama-server $(ARGS)
 
 bench-values: .venv/.installed-bench $(PEER_BUILD)/bin/llama-server models
 	$(BIN)/python -m benchmarks.values $(GRANITE) $(SMOLLM3) \

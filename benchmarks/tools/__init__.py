@@ -1,0 +1,1 @@
+"""Whether a model makes the right tool calls, on the Berkeley Function Calling Leaderboard."""
