@@ -50,10 +50,18 @@ class Tokenizer(Protocol):
     def chat_template(self) -> str | None: ...
 
     @property
+    def tool_use_template(self) -> str | None:
+        """The template for conversations with tools, if the model has a separate one."""
+
+    @property
     def bos_text(self) -> str: ...
 
     @property
     def eos_text(self) -> str: ...
+
+    @property
+    def end_texts(self) -> frozenset[str]:
+        """The texts of all the tokens that end a reply."""
 
     @property
     def special_tokens(self) -> Mapping[str, int]:
@@ -171,3 +179,4 @@ class Backend(NamedTuple):
     tokenizer: Tokenizer
     context: Context
     close: Callable[[], None]  # frees the context and the weights; the tokenizer then raises
+    metadata: Mapping[str, str] = {}  # the file's settings, such as "general.sampling.temp"

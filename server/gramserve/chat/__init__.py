@@ -7,7 +7,7 @@
     parser.feed(text), parser.finish()    # lists of deltas
 
 Reading order: `conversation`, `dialects`, `chat`; then `prompt` and `history` for the way in, and
-`grammar` and `parser` for the way out.
+`grammar` and `parser` for the way out. `derive` learns a dialect from a template.
 """
 
 from gramserve.chat.chat import Chat, Turn
@@ -19,6 +19,7 @@ from gramserve.chat.conversation import (
     Tool,
     ToolCall,
 )
+from gramserve.chat.derive import Findings
 from gramserve.chat.dialects import DIALECTS
 from gramserve.chat.parser import (
     ArgumentsDelta,
@@ -28,7 +29,7 @@ from gramserve.chat.parser import (
     ReasoningDelta,
     ReplyParser,
 )
-from gramserve.chat.template import read_template
+from gramserve.chat.template import Sources, read_template
 from gramserve.chat.values import Option, Spelling, Value, answer_values, call_values
 
 __all__ = [
@@ -41,10 +42,12 @@ __all__ = [
     "ContentDelta",
     "Conversation",
     "Delta",
+    "Findings",
     "Message",
     "Option",
     "ReasoningDelta",
     "ReplyParser",
+    "Sources",
     "Spelling",
     "Tool",
     "ToolCall",
