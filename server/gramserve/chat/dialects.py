@@ -57,6 +57,15 @@ class Calls:
         return (self.tail,) if self.other_tail is None else (self.tail, self.other_tail)
 
     @property
+    def separators(self) -> tuple[str, ...]:
+        """Between calls that each have the opening, models break lines as they like."""
+        if self.separator is None:
+            return ()
+        if self.separator.lstrip("\n") != self.opening or not self.opening:
+            return (self.separator,)
+        return tuple(line_end + self.opening for line_end in ("", "\n", "\n\n"))
+
+    @property
     def inner_opening(self) -> str:
         """A head's own tag, such as `<function=`. Models sometimes start there."""
         tag = PLACEHOLDER.split(self.heads[0])[0].lstrip()
@@ -76,6 +85,10 @@ class Reasoning:
     ends_any_message: bool = False  # so `closing` alone says nothing about thinking
     other_tags: tuple[tuple[str, str], ...] = ()  # that the prompt opens for some efforts
 
+    @property
+    def empty_gap(self) -> str:
+        return self.gap if self.gap_when_empty is None else self.gap_when_empty
+
     def as_opened_in(self, prompt: str) -> Reasoning:
         others = (replace(self, opening=start, closing=end) for start, end in self.other_tags)
         return next((other for other in others if other.is_open_in(prompt)), self)
@@ -88,10 +101,9 @@ class Reasoning:
         before, closed, written = prompt.rpartition(self.closing)
         if not closed or (self.ends_any_message and not self.is_open_in(before)):
             return None
-        gap = self.gap if self.gap_when_empty is None else self.gap_when_empty
-        if gap.startswith(written):
-            return gap.removeprefix(written)
-        return "" if written.strip() == gap.strip() else None
+        if self.empty_gap.startswith(written):
+            return self.empty_gap.removeprefix(written)
+        return "" if written.strip() == self.empty_gap.strip() else None
 
 
 @dataclass(frozen=True)
@@ -104,6 +116,7 @@ class Dialect:
     bridge: str | None = ""  # from an answer's text to calls; None: no call follows an answer
     preamble: tuple[str, str] | None = None  # around other text that announces a call
     turn_end: str = ""  # text that ends a turn, as end-of-text does
+    after_turn_end: str = ""  # what the model may still write before its end-of-text
 
     @property
     def markers(self) -> frozenset[str]:
@@ -111,7 +124,8 @@ class Dialect:
         calls = self.calls
         texts = [calls.opening + calls.before_first, *calls.heads, *calls.tails]
         texts += [calls.separator or "", calls.closing, calls.sign_off]
-        texts += [self.answer_opening, self.bridge or "", *(self.preamble or ()), self.turn_end]
+        texts += [self.answer_opening, self.bridge or "", *(self.preamble or ())]
+        texts += [self.turn_end + self.after_turn_end]
         texts += markers_of(calls.arguments)
         if self.reasoning:
             texts += [self.reasoning.opening, self.reasoning.closing, self.reasoning.gap]
@@ -120,13 +134,13 @@ class Dialect:
 
 
 def in_any_layout(calls: Calls) -> Calls:
-    """For calls that are bare JSON. No marker sets them off, so each layout has to be known."""
+    """For calls that are bare JSON. No marker sets them off, so each usual layout is a head."""
     layouts = [("{", ", ", ": "), ("{", ",", ":"), ("{", ", ", ":")]
     layouts += ((f"{{{indent}", f",{indent}", ": ") for indent in (" ", "\n  ", "\n    "))
     heads = (
         start + head[1:].replace(", ", comma).replace(": ", colon).rstrip()
-        for head in calls.heads
         for start, comma, colon in layouts
+        for head in calls.heads
     )
     return replace(calls, heads=tuple(heads), whitespace="flexible")
 

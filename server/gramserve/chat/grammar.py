@@ -21,6 +21,7 @@ from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Di
 
 BLANKS, MAX_BLANKS = " \t\r\n", 4  # what may come before a thought
 MAX_NAME_LENGTH = 256
+_MAX_TRIGGERS = 2048
 _TOOL_NAME = re.compile(f"{NAME_CHARACTER}{{1,{MAX_NAME_LENGTH}}}")
 
 Compile = Callable[[grammask.Constraint], grammask.CompiledGrammar]
@@ -58,6 +59,26 @@ class ReplySpec:
         if thinking is None:
             return ()
         return (thinking.opening, *(() if thinking.ends_any_message else (thinking.closing,)))
+
+    @cached_property
+    def has_loose_gap(self) -> bool:
+        """Whether the line breaks after a thought are the model's to choose, as they should be.
+
+        They are not if they could be the start of the answer.
+        """
+        if self.thinking is None or self.thinking.gap.strip("\n") or self.dialect.answer_opening:
+            return False
+        return not ((answer := self.free_form_answer) and answer.copy().advance_bytes(b"\n"))
+
+    @cached_property
+    def free_form_answer(self) -> grammask.Matcher | None:
+        """For an answer that could start with anything. JSON cannot, and is costly to compile."""
+        if self.answer is None or self.must_call or isinstance(self.answer, grammask.JsonSchema):
+            return None
+        try:
+            return self.matcher(self.answer)
+        except grammask.ConstraintError:  # whoever compiles the whole constraint reports it
+            return None
 
     @cached_property
     def call_starts(self) -> tuple[str, ...]:
@@ -117,12 +138,14 @@ def reply_spec(
     conversation: Conversation, dialect: Dialect, prompt: str, compile: Compile
 ) -> ReplySpec:
     """`prompt` is still escaped, so only the template can open or close a block of reasoning."""
+    if dialect.answer_opening and prompt.endswith(dialect.answer_opening):
+        dialect = replace(dialect, reasoning=None, answer_opening="")
     reasoning = dialect.reasoning and dialect.reasoning.as_opened_in(prompt)
     due = reasoning.due_after(prompt) if reasoning else None
     thinking = reasoning if due is None else None
     tools = _callable_tools(conversation, dialect)
     return ReplySpec(
-        dialect,
+        _with_fewer_layouts(dialect, len(conversation.tools)),
         compile,
         thinking,
         in_thinking=thinking is not None and thinking.is_open_in(prompt),
@@ -132,6 +155,16 @@ def reply_spec(
         barred=tuple(tool.name for tool in conversation.tools if tool.name not in tools),
         must_call=conversation.tool_choice == "required",
         parallel=conversation.parallel_tool_calls and dialect.calls.separator is not None,
+    )
+
+
+def _with_fewer_layouts(dialect: Dialect, tools: int) -> Dialect:
+    """Each layout of bare JSON is a trigger for each tool. Beside very many, the rare ones go."""
+    calls = dialect.calls
+    if calls.whitespace != "flexible" or tools * len(calls.heads) <= _MAX_TRIGGERS:
+        return dialect
+    return replace(
+        dialect, calls=replace(calls, heads=calls.heads[: max(2, _MAX_TRIGGERS // tools)])
     )
 
 
@@ -190,11 +223,10 @@ def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:
     if thinking is None:
         return _body(spec, spec.lead)
 
-    after_thought = _body(spec, thinking.gap)
-    thought = _thought(spec, thinking, after_thought)
+    thought = _thought(spec, thinking)
     if spec.in_thinking:
         return thought
-    starts = zip(spec.thinking_starts, (thought, _after_no_thought(spec, thinking)), strict=False)
+    starts = zip(spec.thinking_starts, (thought, _body(spec, thinking.empty_gap)), strict=False)
     with_thinking = _sequence(
         grammask.Regex(f"[{BLANKS}]{{0,{MAX_BLANKS}}}"),
         _any_of(*(_sequence(marker, rest) for marker, rest in starts)),
@@ -206,12 +238,15 @@ def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:
 
 def calls_constraint(spec: ReplySpec) -> grammask.Constraint:
     calls = spec.dialect.calls
-    margin = grammask.Choice(("", calls.margin)) if calls.margin else ""
-    return _sequence(margin, calls.opening, calls.before_first, _call(spec), _after_a_call(spec))
+    wrapper = _sequence(_optional(calls.margin), calls.opening + calls.before_first)
+    return _sequence(wrapper, _call(spec), _after_a_call(spec))
 
 
-def _thought(spec: ReplySpec, thinking: Reasoning, then: Part) -> grammask.Constraint:
-    closed = grammask.FreeText(until={thinking.closing: then}, can_end=False)
+def _thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
+    body = _body(spec, thinking.gap)
+    if spec.has_loose_gap and not spec.is_prose:
+        body = _sequence(_optional("\n", "\n\n", thinking.gap), _body(spec, ""))
+    closed = grammask.FreeText(until={thinking.closing: body}, can_end=False)
     if not (triggers := spec.triggers_in_thought):
         return closed
     # The thought may speak of calls any number of times, before the one that ends the reply.
@@ -220,17 +255,13 @@ def _thought(spec: ReplySpec, thinking: Reasoning, then: Part) -> grammask.Const
     return _any_of(closed, _sequence(grammask.Repeat(mention), last))
 
 
-def _after_no_thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
-    return _body(spec, thinking.due_after(thinking.closing) or "")
-
-
 def _body(spec: ReplySpec, lead: str, never: tuple[str, ...] = ()) -> grammask.Constraint:
     dialect = spec.dialect
     if spec.must_call:
         return _sequence(lead, calls_constraint(spec))
     if spec.is_prose:  # free text covers white space, and lets the model choose its own
         return _sequence("" if lead.isspace() else lead, _prose(spec, never))
-    ending = grammask.Choice(("", dialect.turn_end)) if dialect.turn_end else ""
+    ending = _optional(dialect.turn_end, dialect.turn_end + dialect.after_turn_end)
     text = _sequence(spec.answer, ending) if spec.answer else _prose(spec, ())
     answer = _sequence(dialect.answer_opening, text)
     calls = (_sequence(_preamble(spec), calls_constraint(spec)),) if spec.tools else ()
@@ -250,9 +281,9 @@ def _prose(spec: ReplySpec, never: tuple[str, ...]) -> grammask.Constraint:
     if end := spec.dialect.turn_end:
         # Free text stops at the first marker, so triggers that go on from this one hang below it.
         longer = {key.removeprefix(end): until.pop(key) for key in [*until] if key.startswith(end)}
-        blanks = {"", *(rest.removesuffix(rest.lstrip()) for rest in longer)}
+        blanks = (rest.removesuffix(rest.lstrip()) for rest in longer)
         ways_on = (_sequence(rest, calls) for rest, calls in longer.items())
-        until[end] = _any_of(grammask.Choice(sorted(blanks)), *ways_on) if longer else ""
+        until[end] = _any_of(_optional(spec.dialect.after_turn_end, *blanks), *ways_on)
     return grammask.FreeText(until=until, excludes=(*never, *spec.barred_triggers))
 
 
@@ -290,13 +321,14 @@ def _after_a_call(spec: ReplySpec) -> grammask.Constraint:
     """A model that ends its last line, or its turn, must not be committed to another call."""
     dialect, calls = spec.dialect, spec.dialect.calls
     more: Part = ""
-    endings = {"", calls.sign_off}
+    endings = [calls.sign_off]
     if spec.parallel and spec.tools:
-        separator = calls.separator or ""
-        more = grammask.Repeat(_sequence(_fixed(calls, separator), _call(spec)))
-        line_end = separator.removesuffix(separator.lstrip("\n"))
-        endings |= {line_end, line_end[:1], line_end + dialect.turn_end}
-    return _sequence(more, calls.closing, grammask.Choice(sorted(endings)) if any(endings) else "")
+        more = grammask.Repeat(
+            _sequence(_any_of(*(_fixed(calls, each) for each in calls.separators)), _call(spec))
+        )
+        line_ends = {each.removesuffix(each.lstrip("\n")) for each in calls.separators}
+        endings += [*line_ends, *(line_end + dialect.turn_end for line_end in line_ends)]
+    return _sequence(more, calls.closing, _optional(*endings))
 
 
 def _tail(calls: Calls) -> Part:
@@ -318,19 +350,18 @@ def _sequence(*parts: Part) -> grammask.Constraint:
     return cast(grammask.Constraint, parts[0]) if is_alone else grammask.Sequence(parts)
 
 
+def _optional(*texts: str) -> Part:
+    """One of the texts, or none."""
+    return grammask.Choice(tuple(sorted({"", *texts}))) if any(texts) else ""
+
+
 def _any_of(*options: Part) -> grammask.Constraint:
     return _sequence(*options) if len(options) == 1 else grammask.AnyOf(options)
 
 
 def _answer_may_look_like_thinking(spec: ReplySpec) -> bool:
-    answer = spec.answer
-    if answer is None or spec.must_call or spec.dialect.answer_opening:
-        return False
-    if isinstance(answer, grammask.JsonSchema):  # it cannot, and is the costly kind to compile
-        return False
-    try:
-        matcher = spec.matcher(answer)
-    except grammask.ConstraintError:  # whoever compiles the whole constraint reports it
+    matcher = spec.free_form_answer
+    if matcher is None or spec.dialect.answer_opening:
         return False
 
     def may_follow(text: str) -> bool:

@@ -75,6 +75,13 @@ def test_parallel_calls_can_be_turned_off(dialect):
         assert played.allows(written(dialect, ASK, RING)) == expected
 
 
+@pytest.mark.parametrize("dialect", ["hermes", "glm-4.7", "ministral"])
+@pytest.mark.parametrize("between", ["", "\n", "\n\n"])
+def test_line_breaks_between_calls_are_the_models_own(dialect, between):
+    text = written(dialect, ASK) + between + written(dialect, RING)
+    assert Played(chat_in(dialect), tools=TOOLS).reply(text).calls == [ASK, RING]
+
+
 def test_a_line_break_after_a_call_does_not_force_another():
     played = Played(chat_in("hermes"), tools=TOOLS)
     assert played.reply(written("hermes", ASK) + "\n").calls == [ASK]
@@ -244,9 +251,9 @@ def test_an_unenforceable_keyword_names_its_tool():
     assert turn.tool_at_fault(COUNT) is None
 
 
-@pytest.mark.parametrize("dialect", ["llama-3", "qwen-xml"])
-def test_two_hundred_tools(dialect):
-    tools = tuple(Tool(f"tool_{i}", "", {"properties": {f"key_{i}": {}}}) for i in range(200))
+@pytest.mark.parametrize(("dialect", "count"), [("llama-3", 1024), ("qwen-xml", 200)])
+def test_many_tools(dialect, count):
+    tools = tuple(Tool(f"tool_{i}", "", {"properties": {f"key_{i}": {}}}) for i in range(count))
     played = Played(chat_in(dialect), tools=tools)
     call = ("tool_19", {"key_19": 1})
     matcher = played.grammar.matcher()
