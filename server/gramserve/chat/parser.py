@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import groupby
@@ -18,6 +17,8 @@ from gramserve.chat.arguments import read_arguments
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Reasoning
 from gramserve.chat.grammar import BLANKS, MAX_BLANKS, ReplySpec, calls_constraint
+
+_LINE_ENDS = ("", "\n", "\n\n")  # that set a marker apart, and are no part of the text before it
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,9 @@ class _Reading:
 
         yield from self._skip("\n")
         triggers = spec.triggers_in_thought
-        markers = _after_blanks([thinking.closing, *triggers])
+        markers = Markers(
+            gap + each for each in (thinking.closing, *triggers) for gap in _LINE_ENDS
+        )
         while (found := (yield from cursor.until(markers, self._thought))).lstrip("\n") in triggers:
             start = triggers[found.lstrip("\n")]
             if (yield from self._only_calls_follow(start)):
@@ -157,17 +160,15 @@ class _Reading:
 
     def _prose(self) -> Waiting[None]:
         dialect, triggers = self._spec.dialect, self._spec.triggers
-        margin = dialect.calls.margin
-        markers = _after_blanks([*triggers, dialect.turn_end], margin)
-        found = yield from self._cursor.until(markers, self._content)
-        found = next((m for m in (found.lstrip("\n"), found.lstrip()) if m in triggers), None) or (
-            found and dialect.turn_end
-        )
-        if found and found not in triggers:  # a trigger may go on from the end of a turn
-            longer = Markers(
-                each.removeprefix(found) for each in triggers if each.startswith(found)
-            )
-            found += yield from self._cursor.take(longer)
+        markers = {
+            gap + marker: marker
+            for marker in filter(None, (*triggers, dialect.turn_end))
+            for gap in (*_LINE_ENDS, dialect.calls.margin)
+        }
+        found = markers.get((yield from self._cursor.until(Markers(markers), self._content)), "")
+        if found and found == dialect.turn_end:  # a trigger may go on from it
+            rests = (each.removeprefix(found) for each in triggers if each.startswith(found))
+            found += yield from self._cursor.take(Markers(rests))
         if found in triggers:
             self._cursor.put_back(triggers[found])
             yield from self._read_calls()
@@ -248,12 +249,6 @@ class _Reading:
 
     def _arguments(self, text: str) -> None:
         self._deltas.append(ArgumentsDelta(self._calls - 1, text))
-
-
-def _after_blanks(markers: Iterable[str], margin: str = "") -> Markers:
-    """The white space that sets a marker apart is no part of the text before it."""
-    gaps = {"", "\n", "\n\n", margin}
-    return Markers(gap + marker for marker in markers if marker for gap in gaps)
 
 
 @cache
