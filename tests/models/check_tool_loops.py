@@ -36,11 +36,12 @@ class Chat:
     thinks: bool
     streams: bool
 
-    def ask(self, messages, budget=BUDGET, **fields):
+    def ask(self, messages, extra_body=None, **fields):
         """The reply, once it has passed the checks that hold for any."""
         extra = {"chat_template_kwargs": {"enable_thinking": self.thinks}}
         if self.thinks:
-            extra["reasoning_budget_tokens"] = budget
+            extra["reasoning_budget_tokens"] = BUDGET
+        extra |= extra_body or {}
         request = {"model": "local", "messages": messages, "temperature": 0, "max_tokens": 256}
         [choice] = self._complete(**request, **fields, extra_body=extra).choices
         message = choice.message
@@ -55,6 +56,12 @@ class Chat:
         for call in calls:
             jsonschema.validate(json.loads(call.function.arguments), PARAMETERS[call.function.name])
         return message
+
+    def answer(self, messages):
+        """The text after the results. SmolLM3 follows any thought with a call, if it has tools."""
+        message = self.ask(messages, tools=TOOLS, tool_choice="none" if self.thinks else "auto")
+        assert not message.tool_calls
+        return message.content
 
     def _complete(self, **request):
         if not self.streams:
@@ -115,9 +122,7 @@ def test_a_call_its_result_and_an_answer(chat):
     assert names(message) == ["get_weather"]
     assert bool(getattr(message, "reasoning_content", None)) == chat.thinks
 
-    answer = chat.ask([*messages, message, result(*message.tool_calls, celsius=37)], tools=TOOLS)
-    assert not answer.tool_calls
-    assert "37" in answer.content
+    assert "37" in chat.answer([*messages, message, result(*message.tool_calls, celsius=37)])
 
 
 @on_native_callers
@@ -128,8 +133,7 @@ def test_parallel_calls_each_get_their_result(chat):
 
     first, second = message.tool_calls
     messages += [message, result(first, celsius=13), result(second, celsius=29)]
-    answer = chat.ask(messages, tools=TOOLS)
-    assert {"13", "29"} <= set(re.findall(r"\d+", answer.content))
+    assert {"13", "29"} <= set(re.findall(r"\d+", chat.answer(messages)))
 
 
 @on_native_callers
@@ -150,6 +154,8 @@ def test_a_named_tool_is_called_though_another_suits(chat):
 def test_a_schema_holds_after_a_thought_that_the_budget_cuts(chat):
     schema, budget = record(is_prime={"type": "boolean"}), 12
     question = [user("Is 391 a prime number?")]
-    message = chat.ask(question, budget, response_format=schema_format(schema))
+    # An outline of the schema would replace the default system prompt, which makes SmolLM3 think.
+    extra = {"reasoning_budget_tokens": budget, "describe_schema": False}
+    message = chat.ask(question, extra, response_format=schema_format(schema))
     jsonschema.validate(json.loads(message.content), schema)
     assert 0 < len(message.reasoning_content.split()) <= budget
