@@ -25,7 +25,7 @@ test-clients: .venv/.installed-dev .venv-clients/.installed
 test-models: .venv/.installed-dev models
 	GRANITE=$(GRANITE) SMOLLM3=$(SMOLLM3) $(BIN)/pytest tests/models/check_tool_loops.py $(ARGS)
 
-test-architectures: .venv/.installed-dev
+test-architectures: .venv/.installed-dev build/blueprints
 	$(BIN)/pytest tests/models/check_architectures.py $(ARGS)
 
 lint: .venv/.installed-dev
@@ -120,6 +120,12 @@ $(PEER_BUILD)/bin/llama-server: | $(LLAMA_CPP)
 	cmake -S $(LLAMA_CPP) -B $(PEER_BUILD) -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_UI=OFF \
 		-DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF
 	cmake --build $(PEER_BUILD) --target llama-server --parallel 2
+
+build/blueprints: tests/models/blueprints.cpp constraints.txt | $(LLAMA_CPP)
+	lib=$$($(BIN)/python -c 'import llama_cpp; print(llama_cpp.__path__[0])')/lib && \
+	$(CXX) -std=c++17 -w -ffunction-sections -fdata-sections -Wl,--gc-sections $< -o $@ \
+		$(addprefix -I$(LLAMA_CPP)/,. include common ggml/include vendor) \
+		-L"$$lib" -Wl,-rpath,"$$lib" -lllama -lggml -lggml-base
 
 build/converter:
 	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge \
