@@ -154,8 +154,7 @@ def test_a_named_tool_is_called_though_another_suits(chat):
 def test_a_schema_holds_after_a_thought_that_the_budget_cuts(chat):
     schema, budget = record(is_prime={"type": "boolean"}), 12
     question = [user("Is 391 a prime number?")]
-    # An outline of the schema would replace the default system prompt, which makes SmolLM3 think.
-    extra = {"reasoning_budget_tokens": budget, "describe_schema": False}
+    extra = {"reasoning_budget_tokens": budget}
     message = chat.ask(question, extra, response_format=schema_format(schema))
     jsonschema.validate(json.loads(message.content), schema)
     assert 0 < len(message.reasoning_content.split()) <= budget

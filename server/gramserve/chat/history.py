@@ -30,7 +30,7 @@ class History:
     abilities: Abilities
 
     def for_template(
-        self, history: Sequence[Message], additions: list[str], *, acknowledge: bool
+        self, history: Sequence[Message], additions: list[str], *, acknowledge: bool, thinks: bool
     ) -> list[PastMessage]:
         """`additions` go into the system prompt, which the assistant may `acknowledge`."""
         can = self.abilities
@@ -41,7 +41,7 @@ class History:
             messages = list(_one_call_each(messages))
         messages = list(self._tools_as_text(messages))
         messages = list(self._text_apart_from_calls(messages))
-        messages = self._place_system(messages, additions, acknowledge)
+        messages = self._place_system(messages, additions, acknowledge, thinks)
         if not can.repeated_roles:
             messages = list(_take_turns(_merge_repeats(messages, can.text_before_calls)))
         return self._with_a_question(messages)
@@ -96,7 +96,7 @@ class History:
                 yield replace(message, content="", reasoning="")
 
     def _place_system(
-        self, messages: list[PastMessage], additions: list[str], acknowledge: bool
+        self, messages: list[PastMessage], additions: list[str], acknowledge: bool, thinks: bool
     ) -> list[PastMessage]:
         """At most one system message first, and the others where the template shows them."""
         start = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
@@ -109,7 +109,8 @@ class History:
         if acknowledge:
             rest.insert(0, PastMessage("assistant", instructions.ACKNOWLEDGEMENT))
 
-        if self._shows_system_before(rest):
+        keeps_default = thinks and not start and self.abilities.default_system_asks_to_think
+        if self._shows_system_before(rest) and not keeps_default:
             return [PastMessage("system", system), *rest]
         if rest and rest[0].role == "user":
             return [replace(rest[0], content=_join(system, rest[0].content)), *rest[1:]]

@@ -65,6 +65,7 @@ class Prompter:
             conversation.messages,
             additions,
             acknowledge=bool(in_our_words) and self._calls == GENERIC.calls,
+            thinks=conversation.wants_thinking is not False,
         )
         return self._renderer.render(messages, functions, escape(self._options(conversation)))
 

@@ -157,3 +157,14 @@ def test_a_schema_with_only_optional_keys_leaves_the_prompt_alone():
 
 def test_tools_that_may_not_be_called_are_not_shown():
     assert prompt(chat_in(), tools=(WEATHER,), tool_choice="none") == prompt(chat_in())
+
+
+def test_what_we_add_leaves_a_default_system_prompt_that_asks_for_thinking():
+    chat = chat_for("mistralai-Ministral-3-14B-Reasoning-2512")
+    schema = grammask.JsonSchema({"type": "string", "description": "A city"})
+    asking, outline = "HOW YOU SHOULD THINK", "A city"
+    assert in_order(prompt(chat, constraint=schema), asking, outline, "What now?")
+
+    own = (Message("system", "House rules"), *QUESTION)
+    assert asking not in prompt(chat, own, constraint=schema)
+    assert asking not in prompt(chat, constraint=schema, reasoning_effort="none")

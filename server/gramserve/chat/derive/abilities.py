@@ -60,6 +60,7 @@ class Abilities:
     text_before_past_calls: bool
     thought_before_calls: bool
     system: bool
+    default_system_asks_to_think: bool  # and any system message replaces it
     system_alone: bool
     system_when_user_is_not_last: bool
     assistant_after_system: bool
@@ -111,6 +112,7 @@ def find_abilities(renderer: Renderer, dialect: Dialect) -> Abilities:
         text_before_past_calls=text_before(replace(ASSISTANT, content="Done"), LATER_USER),
         thought_before_calls=shows(THOUGHT, USER, caller(CALL, reasoning=THOUGHT), result_of(CALL)),
         system=shows(INSTRUCTION, SYSTEM, USER),
+        default_system_asks_to_think=_default_system_asks_to_think(renderer, dialect),
         system_alone=shows(INSTRUCTION, SYSTEM),
         system_when_user_is_not_last=shows(INSTRUCTION, SYSTEM, USER, ASSISTANT),
         assistant_after_system=shows(INSTRUCTION, SYSTEM, ASSISTANT, USER),
@@ -136,6 +138,14 @@ def _shows_calls(renderer: Renderer, dialect: Dialect) -> bool:
         dialect.calls.opening in turn and text in turn
         for turn, text in zip(turns, (TEXT, LATER_TEXT), strict=False)
     )
+
+
+def _default_system_asks_to_think(renderer: Renderer, dialect: Dialect) -> bool:
+    def mentions(*messages: PastMessage) -> int:
+        start = sample(renderer, messages, enable_thinking=True).partition(QUESTION)[0]
+        return start.count(dialect.reasoning.opening) if dialect.reasoning else 0
+
+    return mentions(USER) > mentions(SYSTEM, USER)
 
 
 def _tells_first_speaker(renderer: Renderer, functions: Sequence[Any]) -> bool:
