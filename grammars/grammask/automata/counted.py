@@ -179,6 +179,15 @@ class Counted(State):
         inner = self.inner.step(byte)
         return self.after(inner, inner.between_characters) if inner else None
 
+    def inside(self, text: bytes) -> Counted | None:
+        inner, characters = self.inner, 0
+        for byte in text:
+            if inner.accepting or not (target := inner.step(byte)):
+                return None
+            inner = target
+            characters += inner.between_characters
+        return self.after(inner, characters)
+
     def after(self, inner: DfaState, characters: int) -> Counted | None:
         least = max(self.least - characters, 0)
         most = self.most if self.most == UNBOUNDED else self.most - characters

@@ -84,6 +84,14 @@ class DfaState(State):
             self.expand()
         return self.targets[self.slots[byte]]
 
+    def inside(self, text: bytes) -> DfaState | None:
+        state: DfaState | None = self
+        for byte in text:
+            if state is None or state.accepting or not state.targets:
+                return None
+            state = state.targets[state.slots[byte]]
+        return state
+
     def next_bytes(self) -> Iterable[int]:
         self.expand()
         return self._next_bytes

@@ -169,6 +169,17 @@ def step(threads: Threads, text: Iterable[int]) -> Threads:
     return threads
 
 
+def stay(threads: Threads, text: bytes) -> Threads:
+    """A quicker `step`, for a text that every thread takes inside its lexeme; otherwise none."""
+    moved = []
+    for state, stack in threads:
+        target = state.inside(text)
+        if target is None:
+            return ()
+        moved.append(settled(target, stack) if target.finished else (target, stack))
+    return moved if len(moved) == 1 else _merged(moved)
+
+
 def expanded(threads: Threads) -> Threads:
     """Every thread that could take what comes next."""
     found = list(threads)

@@ -38,6 +38,10 @@ class State(Symbol):
     def step(self, byte: int) -> State | None:
         return None
 
+    def inside(self, text: bytes) -> State | None:
+        """The state after `text`, if the lexeme cannot end earlier. None means: ask `step`."""
+        return None
+
     def step_token(self, token: int) -> State | None:
         """Takes a token by its id rather than by its text."""
         return None

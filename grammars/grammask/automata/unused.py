@@ -20,7 +20,8 @@ from grammask.automata.symbols import Derivation, State, Symbol
 from grammask.automata.words import WordTrie
 from grammask.limits import UNBOUNDED, current_arena, spend
 
-_Text = tuple["_Text", int] | None  # linked backwards, so a step costs the same at any length
+_Text = tuple["_Text", bytes] | None  # linked backwards, so a step costs the same at any length
+_BYTES = [bytes([byte]) for byte in range(256)]
 
 
 @dataclass(eq=False)
@@ -104,7 +105,17 @@ class Unused(State):
         if inner is None:
             return None
         used = self.used and self.used.children.get(byte)
-        return self.words.state(inner, used, (self._text, byte))
+        return self.words.state(inner, used, (self._text, _BYTES[byte]))
+
+    def inside(self, text: bytes) -> Unused | None:
+        inner, used = self.inner.inside(text), self.used
+        if inner is None:
+            return None
+        for byte in text:
+            if used is None:
+                break
+            used = used.children.get(byte)
+        return self.words.state(inner, used, (self._text, text))
 
     def next_bytes(self) -> Iterable[int]:
         return (byte for byte in self.inner.next_bytes() if self.step(byte))
@@ -140,11 +151,11 @@ class Unused(State):
         return [(ending, self.words.follow(self._word() + ending))]
 
     def _word(self) -> bytes:
-        backwards, text = bytearray(), self._text
+        backwards, text = [], self._text
         while text:
-            text, byte = text
-            backwards.append(byte)
-        return bytes(backwards[::-1])
+            text, piece = text
+            backwards.append(piece)
+        return b"".join(reversed(backwards))
 
 
 def count_words(lexemes: Iterable[State], enough: int) -> int:

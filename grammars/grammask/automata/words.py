@@ -94,6 +94,14 @@ class Words(State):
             return Words(child, self.allowed, self.then, self._derive)
         return None
 
+    def inside(self, text: bytes) -> Words | None:
+        node = self.node
+        for byte in text:
+            if node.number is not None or not (child := node.children.get(byte)):
+                return None
+            node = child
+        return Words(node, self.allowed, self.then, self._derive) if node.numbers & self.allowed else None
+
     def next_bytes(self) -> Iterable[int]:
         return [byte for byte, child in self.node.children.items() if child.numbers & self.allowed]
 

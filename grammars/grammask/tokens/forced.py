@@ -88,7 +88,7 @@ def _first_straddle(grammar: Grammar, text: bytes, after: Threads) -> int:
                 break
             frontier = further
         else:
-            scans = grammar.masks.scans(after, frontier)
+            scans = grammar.masks.scans([(after, frontier)])
             if any(scan.tokens or scan.doubtful or scan.mask is not None for scan in scans):
                 return start
     return len(text)

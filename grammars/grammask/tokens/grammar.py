@@ -30,14 +30,16 @@ class Grammar:
     def step(self, threads: Threads, token: int) -> Threads:
         """The threads after a token other than end-of-text; none if it is refused."""
         piece = self.vocabulary.pieces[token]
-        if not piece or token in self.reserved or self._fires(threads, token):
+        fires = token in self._token_triggers and self._is_watched(threads, token)
+        if not piece or token in self.reserved or fires:
             return parser.join(parser.step_token(threads, token), ())
-        by_text = parser.step(threads, piece)
+        by_text = parser.stay(threads, piece) or parser.step(threads, piece)
         # A negated token literal takes ordinary tokens by their id as well.
         return parser.join(by_text, parser.step_token(threads, token)) if self.reserved else by_text
 
-    def _fires(self, threads: Threads, token: int) -> bool:
-        return token in self._token_triggers and any(
+    @staticmethod
+    def _is_watched(threads: Threads, token: int) -> bool:
+        return any(
             isinstance(state, Free) and token in state.watch.token_triggers
             for state, _ in parser.expanded(threads)
         )

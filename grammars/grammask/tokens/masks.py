@@ -1,23 +1,36 @@
-"""A thread's mask: its lexeme's scan, then the scans of whatever the rest of a token reaches."""
+"""A mask: the scan of each thread's lexeme, then those of whatever the rest of a token reaches.
+
+Most masks are only a few tokens away from bits that many share, such as those for the inside of a
+string. So a mask is kept as those bits and a short list, and put together in the caller's buffer.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from grammask.automata.parser import Stack, Thread
-from grammask.automata.symbols import State
+from grammask.automata.parser import Stack, Threads
 from grammask.limits import spend
 from grammask.tokens import kernels
 from grammask.tokens.kernels import Ints
 from grammask.tokens.scans import Scan, ScanCache, Scanner
 from grammask.tokens.trie import Frontier
 
+_Exits = Sequence[tuple[Stack, Frontier]]
 
-class Mask(NamedTuple):
-    bits: Ints
-    doubtful: Sequence[int]
-    """Tokens whose bits mean nothing: each must be tried."""
+
+class Mask:
+    __slots__ = ("_bits", "_tokens", "doubtful")
+
+    def __init__(self, bits: Ints, tokens: Sequence[int], doubtful: Sequence[int]) -> None:
+        self._bits = bits
+        self._tokens = np.array(tokens, np.int32) if tokens else None
+        self.doubtful = set(doubtful) if doubtful else ()
+        """Tokens whose bits mean nothing: each must be tried."""
+
+    def write(self, out: Ints) -> None:
+        out[:] = self._bits
+        if self._tokens is not None:
+            kernels.set_bits(out, self._tokens)
 
 
 class Masks:
@@ -25,53 +38,81 @@ class Masks:
 
     def __init__(self, common: ScanCache, reserved: frozenset[int], most_bytes: int) -> None:
         self._common = common
-        self._scanner = Scanner(common, reserved, most_bytes // 2)
-        self._unreserved = ~common.mask_of(reserved) if reserved else None
-        self._capacity = most_bytes // 2 // common.end_mask.nbytes
+        self._scan = Scanner(common, reserved, most_bytes // 2).scan
+        self._reserved = reserved
         self._horizon = common.trie.height
-        self._cache: dict[tuple[Hashable, Stack], Mask] = {}
+        self._most_bytes = most_bytes // 2
+        self._forget()
 
-    def cached(self, state: State, stack: Stack) -> Mask | None:
-        return self._cache.get((state.mask_key(self._horizon), stack))
+    def _forget(self) -> None:
+        self._masks: dict[Hashable, Mask] = {}
+        self._beyond: dict[_Exits, list[Scan]] = {}
+        self._bits: dict[int, Ints] = {}
+        self._kept_bytes = 0
 
-    def build(self, state: State, stack: Stack) -> Mask:
-        bits = np.zeros(len(self._common.end_mask), np.int32)
+    def cached(self, threads: Threads) -> Mask | None:
+        return self._masks.get(self._key(threads))
+
+    def _key(self, threads: Threads) -> Hashable:
+        if len(threads) == 1:
+            state, stack = threads[0]
+            return state.mask_key(self._horizon), stack
+        return tuple([(state.mask_key(self._horizon), stack) for state, stack in threads])
+
+    def build(self, threads: Threads) -> Mask:
+        if self._kept_bytes > self._most_bytes:
+            self._forget()
         tokens: list[int] = []
         doubtful: list[int] = []
-        by_id = []
-        for scan in self.scans([(state, stack)], self._common.trie.root):
-            tokens += scan.tokens
-            doubtful += scan.doubtful
-            if scan.mask is not None:
-                bits |= scan.mask
-            if scan.by_id is not None:
-                by_id.append(scan.by_id)
-        if tokens:
-            kernels.set_bits(bits, np.array(tokens, np.int32))
-        if self._unreserved is not None:
-            bits &= self._unreserved
-        for mask in by_id:
-            bits |= mask
-        if state.accepting and stack.push(state.follow()).closure[1]:
-            bits |= self._common.end_mask
+        by_text, by_id = [], []
+        can_end = False
+        for state, stack in threads:
+            first = self._scan(state, self._common.trie.root, stack.is_end)
+            scans = [first, *self._scans_beyond(first, stack)] if first.exits else [first]
+            spend(3 + len(scans) // 4)
+            for scan in scans:
+                tokens += scan.tokens
+                doubtful += scan.doubtful
+                if scan.mask is not None:
+                    by_text.append(scan.mask)
+                if scan.by_id is not None:
+                    by_id.append(scan.by_id)
+            if state.accepting and stack.push(state.follow()).closure[1]:
+                can_end = True
+        if self._reserved:
+            tokens = [token for token in tokens if token not in self._reserved]
+        if can_end:
+            tokens += self._common.eos_ids
 
-        if len(self._cache) >= self._capacity:
-            self._cache = {}
-        built = self._cache[state.mask_key(self._horizon), stack] = Mask(bits, doubtful)
-        return built
+        bits = self._common.bits.joined(by_text, self._reserved, by_id)
+        if id(bits) not in self._bits:
+            self._bits[id(bits)] = bits
+            self._kept_bytes += bits.nbytes
+        self._kept_bytes += 400 + 4 * len(tokens) + 60 * len(doubtful)
+        mask = self._masks[self._key(threads)] = Mask(bits, tokens, doubtful)
+        return mask
 
-    def scans(self, threads: Sequence[Thread], frontier: Frontier) -> Iterator[Scan]:
-        """Follows the tokens below `frontier` from lexeme to lexeme, as far as any of them goes."""
-        scan_of = self._scanner.scan
-        pending = [(threads, frontier)]
+    def _scans_beyond(self, first: Scan, stack: Stack) -> list[Scan]:
+        """Cached, since most states of a lexeme are left by the same tokens."""
+        exits = tuple([(stack.push(follow), place) for follow, place in first.exits])
+        scans = self._beyond.get(exits)
+        if scans is None:
+            scans = self._beyond[exits] = [*self.scans([(s.heads, place) for s, place in exits])]
+            self._kept_bytes += 300 + 100 * len(exits) + 400 * len(scans)
+        return scans
+
+    def scans(self, pending: list[tuple[Threads, Frontier]]) -> Iterator[Scan]:
+        """Follows the tokens below each frontier from lexeme to lexeme, as far as any one goes."""
+        scan_of = self._scan
         seen = set()
         for heads, place in pending:
             spend(3 * len(heads))
             for state, stack in heads:
                 scan = scan_of(state, place, stack.is_end)
-                yield scan
+                if scan.tokens or scan.mask is not None or scan.doubtful or scan.by_id is not None:
+                    yield scan
                 for follow, beyond in scan.exits:
-                    after = stack.push(follow)
+                    after = stack.push(follow) if follow else stack
                     if (after, beyond) not in seen:
                         seen.add((after, beyond))
                         pending.append((after.heads, beyond))

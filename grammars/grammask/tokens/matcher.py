@@ -36,16 +36,13 @@ class Matcher:
     def fill_bitmask(self, out: NDArray[np.int32]) -> None:
         """Sets bit i of `out`, an int32[(len(vocabulary) + 31) // 32], if token i is allowed."""
         grammar, threads = self._grammar, self._threads
-        masks = grammar.masks
-        if len(threads) == 1 and (mask := masks.cached(*threads[0])) and not mask.doubtful:
-            out[:] = mask.bits
-            return
+        mask = grammar.masks.cached(threads)
+        if mask and not mask.doubtful:
+            return mask.write(out)
         with self._meter:
-            found = [masks.cached(*thread) or masks.build(*thread) for thread in threads]
-            out[:] = found[0].bits
-            for mask in found[1:]:
-                out |= mask.bits
-            for token in {token for mask in found for token in mask.doubtful}:
+            mask = mask or grammar.masks.build(threads)
+            mask.write(out)
+            for token in mask.doubtful:
                 spend(10)
                 bit = np.int32(1) << (token & 31)
                 word = out[token >> 5]

@@ -7,7 +7,7 @@ Each grammar is still charged for a shared scan, so that who came first does not
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,7 +23,7 @@ from grammask.automata.unused import Unused, UnusedWords
 from grammask.automata.widening import widened
 from grammask.automata.words import Words, WordTrie
 from grammask.limits import UNBOUNDED, prepaid, spend
-from grammask.tokens import kernels
+from grammask.tokens.bits import Bits
 from grammask.tokens.kernels import (
     ACCEPTING,
     ANY_STATE,
@@ -65,22 +65,16 @@ class ScanCache:
 
     def __init__(self, trie: Trie, pieces: Sequence[bytes], eos_ids: frozenset[int]) -> None:
         self.trie = trie
-        self.size = len(pieces)
-        self.end_mask = self.mask_of(eos_ids)
+        self.bits = Bits(len(pieces))
+        self.eos_ids = eos_ids
         self.blank_tokens = frozenset(t for t, piece in enumerate(pieces) if not piece) - eos_ids
-        self.blank_mask = self.mask_of(self.blank_tokens)
+        self.blank_mask = self.bits.of(self.blank_tokens)
         self.store = Store(trie)
         # Numba compiles each kernel at its first call, which should not be in somebody's reply.
         any_char = shared_lexeme(ANY_CHAR, PLAIN_UTF8)
         assert any_char
         self.store.table.walk(any_char, trie.root, ACCEPTING)
         trie.child(trie.root.nodes, 0)
-
-    def mask_of(self, tokens: Iterable[int] | Ints) -> Ints:
-        mask = np.zeros((self.size + 31) // 32, np.int32)
-        listed = tokens if isinstance(tokens, np.ndarray) else list(tokens)
-        kernels.set_bits(mask, np.ascontiguousarray(listed, np.int32))
-        return mask
 
 
 class Store:
@@ -149,7 +143,7 @@ class Scanner:
                 return self._scan_free(state, frontier, store, last)
             case OneToken() if frontier.at_token_start:
                 spend(len(state.tokens) // 20)
-                return Scan(by_id=self._common.mask_of(state.tokens))
+                return Scan(by_id=self._common.bits.of(state.tokens))
             case Finished():
                 return Scan(exits=[(state.follow(), frontier)])
         return Scan()
@@ -168,7 +162,7 @@ class Scanner:
         price = 20 + len(tokens) // 100 + len(exits) // 20
         scan = Scan(exits=[(None, beyond)] if beyond else (), price=price)
         if len(tokens) > _FEW_TOKENS:
-            scan.mask = self._common.mask_of(tokens)
+            scan.mask = self._common.bits.of(tokens)
         else:
             scan.tokens = tokens.tolist()
         return scan
@@ -280,7 +274,7 @@ class Scanner:
     def _without(self, scan: Scan, banned: Sequence[int], exits: Exits) -> Scan:
         mask = scan.mask
         if mask is not None and banned:
-            mask = mask & ~self._common.mask_of(banned)
+            mask = self._common.bits.joined([mask], less=banned)
         return Scan([token for token in scan.tokens if token not in banned], mask, exits)
 
     def _tokens_from(self, nodes: Ints) -> list[int]:
