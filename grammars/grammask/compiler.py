@@ -28,7 +28,16 @@ from grammask.constraints import (
     StructuralTag,
 )
 from grammask.errors import ConstraintError, Location, TooComplex, Unsatisfiable, Unspellable
-from grammask.limits import DEFAULT_LIMITS, UNBOUNDED, Limits, Meter, Nested, TextMeter, check_size, spend
+from grammask.limits import (
+    DEFAULT_LIMITS,
+    UNBOUNDED,
+    Limits,
+    Meter,
+    Nested,
+    TextMeter,
+    check_size,
+    spend,
+)
 from grammask.schema import json_schema
 from grammask.syntax import regex, triggers
 from grammask.syntax.context import Context

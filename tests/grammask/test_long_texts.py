@@ -107,12 +107,17 @@ def test_masks_of_a_pattern_with_a_length_are_exact(
     [
         ({"type": "string", "pattern": "^[ab]{0,2}$"}, ["", "a", "b", "aa", "ab", "ba", "bb"]),
         ({"type": "integer", "minimum": 1, "maximum": 25}, range(1, 26)),
-        ({"enum": ["a", "ab", "abc", "name", 1, 12, None]}, ["a", "ab", "abc", "name", 1, 12, None]),
+        (
+            {"enum": ["a", "ab", "abc", "name", 1, 12, None]},
+            ["a", "ab", "abc", "name", 1, 12, None],
+        ),
     ],
 )
 @pytest.mark.parametrize("seed", range(2))
 def test_unique_items_can_be_used_up_in_any_order(items, values, seed):
-    schema = JsonSchema({"type": "array", "items": items, "uniqueItems": True}, whitespace="compact")
+    schema = JsonSchema(
+        {"type": "array", "items": items, "uniqueItems": True}, whitespace="compact"
+    )
     left = [json.dumps(value).encode() for value in values]
     random.Random(seed).shuffle(left)
     matcher = after(schema, "[")

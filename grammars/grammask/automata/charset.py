@@ -26,6 +26,17 @@ def ranges(chars: CharSet) -> Iterator[tuple[int, int]]:
     return ((chars[i], chars[i + 1] - 1) for i in range(0, len(chars), 2))
 
 
+def ranges_within(chars: CharSet, first: int, last: int) -> Iterator[tuple[int, int]]:
+    """Its ranges, cut to one range."""
+    for index in range(bisect_right(chars, first) & ~1, bisect_right(chars, last), 2):
+        yield max(chars[index], first), min(chars[index + 1] - 1, last)
+
+
+def is_within(chars: CharSet, others: CharSet) -> bool:
+    starts = ((bisect_right(others, first), last) for first, last in ranges(chars))
+    return all(index % 2 and last < others[index] for index, last in starts)
+
+
 def contains(chars: CharSet, code: int) -> bool:
     return bisect_right(chars, code) % 2 == 1
 

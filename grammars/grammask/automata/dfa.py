@@ -9,7 +9,7 @@ from weakref import proxy
 
 from grammask.arena import Arena, Owned
 from grammask.automata import charset
-from grammask.automata.encoding import FIRST_DECODERS, NEXT_DECODERS, Decoder, Encoding, Speller
+from grammask.automata.encoding import FIRST_DECODERS, NEXT_DECODERS, Encoding, Rests, Speller
 from grammask.automata.search import is_live, live_edges, shortest_match
 from grammask.automata.symbols import State
 from grammask.automata.terms import EMPTY, Copies, Term
@@ -43,11 +43,11 @@ class Dfa(Owned):
         return self._states.get(term) or self._states.setdefault(term, DfaState(self, (term,)))
 
     def inside_character(
-        self, decoder: Decoder, terms: tuple[Term, ...], if_broken: DfaState | None
+        self, rests: Rests, terms: tuple[Term, ...], if_broken: DfaState | None
     ) -> DfaState:
-        key = (decoder, terms, if_broken)
+        key = (rests, terms, if_broken)
         return self._states.get(key) or self._states.setdefault(
-            key, DfaState(self, terms, decoder, if_broken)
+            key, DfaState(self, terms, rests, if_broken)
         )
 
 
@@ -65,18 +65,18 @@ class DfaState(State):
         self,
         dfa: Dfa,
         terms: tuple[Term, ...],
-        decoder: Decoder | None = None,
+        rests: Rests | None = None,
         if_broken: DfaState | None = None,
     ) -> None:
         spend(3, 500)
         self.dfa = dfa
         self.terms = terms
         self.shared = dfa.shared
-        self.between_characters = decoder is None
-        self.accepting = decoder is None and bool(terms[0].nullable)
-        self.finished = decoder is None and terms[0] is EMPTY
+        self.between_characters = rests is None
+        self.accepting = rests is None and bool(terms[0].nullable)
+        self.finished = rests is None and terms[0] is EMPTY
         self.endless = dfa.endless and not self.finished
-        self._decoder = decoder
+        self._rests = rests
         self._if_broken = if_broken
 
     def step(self, byte: int) -> DfaState | None:
@@ -102,9 +102,11 @@ class DfaState(State):
                 self._expand()
 
     def _expand(self) -> None:
-        dfa, decoder, terms, if_broken = self.dfa, self._decoder, self.terms, self._if_broken
+        dfa, terms, if_broken = self.dfa, self.terms, self._if_broken
         lossy = dfa.speller.encoding is Encoding.LOSSY_UTF8
-        if decoder is None:
+        if self._rests:
+            decoder = NEXT_DECODERS[self._rests]
+        else:
             # Free text is searched for triggers, and the search is over at its first match.
             edges = () if lossy and self.accepting else live_edges(terms[0], dfa.speller)
             decoder = FIRST_DECODERS[dfa.speller, tuple(chars for chars, _ in edges)]
@@ -117,9 +119,9 @@ class DfaState(State):
             if isinstance(outcome, int):
                 targets.append(dfa.state(terms[outcome]))
             else:
-                rest, classes = outcome
-                possible = tuple(terms[index] for index in classes)
-                targets.append(dfa.inside_character(NEXT_DECODERS[rest], possible, if_broken))
+                rests, classes = outcome
+                possible = tuple([terms[index] for index in classes])
+                targets.append(dfa.inside_character(rests, possible, if_broken))
         spend(4 + len(targets), 8 * len(targets))
 
         slots, next_bytes = decoder.slots, decoder.first_bytes

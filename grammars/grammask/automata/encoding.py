@@ -17,6 +17,8 @@ DELIMITER = 0x110000
 
 Spelling = tuple[bytes, ...]
 """The bytes allowed at each position. One spelling covers a whole range of characters."""
+Rests = frozenset[tuple[Spelling, int]]
+"""The ways to finish a character that is begun, each with the number of its class."""
 
 _SPELLING_BYTES = 250
 
@@ -26,6 +28,7 @@ _REPR_ESCAPES = dict(zip(b"'\\\n\r\t", b"'\\nrt", strict=True))
 _PYTHON_ESCAPES = _SHORT_ESCAPES | _REPR_ESCAPES | dict(zip(b"\a\v", b"av", strict=True))
 _CONTROLS = charset.span(0, 0x1F)
 _PRINTABLE_ASCII = charset.span(0x20, 0x7E)
+_NEVER_ESCAPED = charset.difference(_PRINTABLE_ASCII, charset.of('"\\/'))
 _UTF8_FORMS = ((0, 0x7F, 0), (0x80, 0x7FF, 0xC0), (0x800, 0xFFFF, 0xE0), (0x10000, 0x10FFFF, 0xF0))
 
 
@@ -57,6 +60,9 @@ class Encoding(Enum):
     def _in_json(self, chars: CharSet) -> Iterator[Spelling]:
         if charset.contains(chars, DELIMITER):
             yield (b'"',)
+        if charset.is_within(chars, _NEVER_ESCAPED) and self is not Encoding.JSON:
+            yield from _utf8(chars)
+            return
         yield from _utf8(charset.difference(chars, _MUST_ESCAPE))
         yield from _short_escapes(chars, _SHORT_ESCAPES)
         if self is Encoding.CANONICAL_JSON:
@@ -85,7 +91,7 @@ class Encoding(Enum):
         chars = charset.difference(chars, _PRINTABLE_ASCII)
         yield from _unicode_escapes(chars)
         for letter, width, highest in ((b"x", 2, 0xFF), (b"U", 8, 0x10FFFF)):
-            for first, last in _within(chars, 0, highest):
+            for first, last in charset.ranges_within(chars, 0, highest):
                 yield from _hex_escapes(first, last, letter, width)
 
 
@@ -141,10 +147,6 @@ def _example(key: tuple[Speller, CharSet]) -> bytes:
 _examples = Memo(_example, lambda key: (20 + 5 * len(key[1]), 300 + 40 * len(key[1])))
 
 
-def _within(chars: CharSet, first: int, last: int) -> Iterator[tuple[int, int]]:
-    return charset.ranges(charset.intersection(chars, charset.span(first, last)))
-
-
 def _digits(first: int, last: int, base: int, width: int) -> Iterator[tuple[range, ...]]:
     """Cuts a range of numbers into pieces in which each digit varies by itself."""
     if width == 1:
@@ -162,7 +164,7 @@ def _digits(first: int, last: int, base: int, width: int) -> Iterator[tuple[rang
 
 def _utf8(chars: CharSet) -> Iterator[Spelling]:
     for width, (lowest, highest, marker) in enumerate(_UTF8_FORMS, start=1):
-        for first, last in _within(chars, lowest, highest):
+        for first, last in charset.ranges_within(chars, lowest, highest):
             for lead, *rest in _digits(first, last, 64, width):
                 yield (
                     bytes(marker | digit for digit in lead),
@@ -183,9 +185,9 @@ def _other_controls(chars: CharSet, letters: dict[int, int], form: bytes) -> Ite
 
 
 def _unicode_escapes(chars: CharSet) -> Iterator[Spelling]:
-    for first, last in _within(chars, 0, 0xFFFF):
+    for first, last in charset.ranges_within(chars, 0, 0xFFFF):
         yield from _hex_escapes(first, last)
-    for first, last in _within(chars, 0x10000, 0x10FFFF):
+    for first, last in charset.ranges_within(chars, 0x10000, 0x10FFFF):
         for high, low in _digits(first - 0x10000, last - 0x10000, 0x400, 2):
             highs = _hex_escapes(0xD800 + high[0], 0xD800 + high[-1])
             lows = _hex_escapes(0xDC00 + low[0], 0xDC00 + low[-1])
@@ -212,18 +214,24 @@ class Decoder:
             by_first.setdefault(spelling[0], []).append((spelling[1:], index))
         firsts_of: dict[int, tuple[bytes, ...]] = {}
         for first in by_first:
-            for byte in first:
-                firsts_of[byte] = (*firsts_of.get(byte, ()), first)
+            overlaps = {byte: (*firsts_of[byte], first) for byte in firsts_of.keys() & first}
+            firsts_of |= dict.fromkeys(first, (first,)) | overlaps
 
-        self.outcomes: list[int | tuple[frozenset[tuple[Spelling, int]], tuple[int, ...]]] = []
-        slot_of: dict[tuple[bytes, ...], int] = {(): 0}
+        self.outcomes: list[int | tuple[Rests, tuple[int, ...]]] = []
+        slot_of: dict[tuple[bytes, ...], int] = {}
         for firsts in dict.fromkeys(firsts_of.values()):
             rests = [rest for first in firsts for rest in by_first[first]]
             classes = tuple(sorted({index for _, index in rests}))
-            renumbered = frozenset((rest, classes.index(index)) for rest, index in rests)
-            self.outcomes.append((renumbered, classes) if rests[0][0] else classes[0])
+            if rests[0][0]:
+                renumbered = frozenset([(rest, classes.index(index)) for rest, index in rests])
+                self.outcomes.append((renumbered, classes))
+            else:
+                self.outcomes.append(classes[0])
             slot_of[firsts] = len(self.outcomes)
-        self.slots = bytes(slot_of[firsts_of.get(byte, ())] for byte in range(256))
+        slots = bytearray(256)
+        for byte, firsts in firsts_of.items():
+            slots[byte] = slot_of[firsts]
+        self.slots = bytes(slots)
         self.first_bytes = bytes(sorted(firsts_of))
 
 
@@ -242,6 +250,4 @@ def _decoder_price(work_each: int, count: int) -> tuple[int, int]:
 
 FIRST_DECODERS = Memo(_first_decoder, lambda key: _decoder_price(30, sum(map(len, key[1]))))
 """By speller and classes."""
-NEXT_DECODERS = Memo[frozenset[tuple[Spelling, int]], Decoder](
-    Decoder, lambda spellings: _decoder_price(3, len(spellings))
-)
+NEXT_DECODERS = Memo[Rests, Decoder](Decoder, lambda rests: _decoder_price(3, len(rests)))

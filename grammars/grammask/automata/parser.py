@@ -88,15 +88,18 @@ class Stack(Rule):
                     calls.setdefault(stack.top, []).append(stack.below)
                 elif isinstance(stack.top, State):
                     heads.append((stack.top, stack.below))
-            spend(2 * len(stacks))
+            spend(2 * len(stacks) + len(heads))
             stacks = []
             for rule, callers in calls.items():
                 below = Stack.any_of(callers)
                 for symbols in rule.alternatives:
                     stack = below
-                    for symbol in reversed(symbols):
+                    for symbol in symbols[:0:-1]:
                         stack = stack.push(symbol)
-                    stacks.append(stack)
+                    if symbols and isinstance(first := symbols[0], State):
+                        heads.append((first, stack))
+                    else:
+                        stacks.append(stack.push(symbols[0]) if symbols else stack)
         return _merged(heads)
 
     @property

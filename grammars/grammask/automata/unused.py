@@ -21,6 +21,7 @@ from grammask.automata.words import WordTrie
 from grammask.limits import UNBOUNDED, current_arena, spend
 
 _Text = tuple["_Text", bytes] | None  # linked backwards, so a step costs the same at any length
+_PLENTY = 1 << 20
 _BYTES = [bytes([byte]) for byte in range(256)]
 
 
@@ -156,6 +157,11 @@ class Unused(State):
             text, piece = text
             backwards.append(piece)
         return b"".join(reversed(backwards))
+
+
+def has_plenty(lexeme: State) -> bool:
+    """Whether it has so many words that no text will use them up."""
+    return lexeme.endless or count_words([lexeme], _PLENTY) == _PLENTY
 
 
 def count_words(lexemes: Iterable[State], enough: int) -> int:

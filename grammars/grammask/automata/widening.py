@@ -24,7 +24,11 @@ def widened(
     if isinstance(inner, Counted):
         if inner.least:
             return None
-        inner, most, is_searched = inner.inner, inner.most, isinstance(inner.lengths, SearchedLengths)
+        inner, most, is_searched = (
+            inner.inner,
+            inner.most,
+            isinstance(inner.lengths, SearchedLengths),
+        )
     if inner.shared or not inner.between_characters:
         return None
     term = inner.terms[0]

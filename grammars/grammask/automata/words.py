@@ -18,7 +18,7 @@ Endings = Iterable[Entry]
 class WordTrie:
     """A trie of numbered words, split on first use. A set of words is a bit mask of numbers."""
 
-    __slots__ = ("_children", "depth", "entries", "number", "numbers", "shortest")
+    __slots__ = ("_chain", "_children", "depth", "entries", "number", "numbers", "shortest")
 
     def __init__(
         self, entries: Sequence[Entry], depth: int = 0, same_as: WordTrie | None = None
@@ -34,6 +34,28 @@ class WordTrie:
             if self.shortest is None or len(word) < len(self.shortest):
                 self.shortest = word
         self._children: dict[int, WordTrie] | None = None
+        self._chain: dict[int, WordTrie] | None = None
+
+    def inside(self, text: bytes) -> WordTrie | None:
+        """The node after `text`, if no word ends earlier. A lone word gets no node on the way."""
+        node = self
+        for taken, byte in enumerate(text):
+            if len(node.entries) == 1:
+                rest = text[taken:]
+                is_on_it = node.entries[0][0].startswith(rest, node.depth)
+                return node._further(len(rest)) if is_on_it else None
+            if node.number is not None or not (child := node.children.get(byte)):
+                return None
+            node = child
+        return node
+
+    def _further(self, length: int) -> WordTrie:
+        if self._chain is None:
+            self._chain = {}
+        if length not in self._chain:
+            spend(2, 400)
+            self._chain[length] = WordTrie(self.entries, self.depth + length, same_as=self)
+        return self._chain[length]
 
     @property
     def children(self) -> dict[int, WordTrie]:
@@ -86,7 +108,8 @@ class Words(State):
         self.node, self.allowed, self.then, self._derive = node, allowed, then, derive
         if node.number is not None and allowed >> node.number & 1:
             self.accepting = True
-            self.finished = not any(child.numbers & allowed for child in node.children.values())
+            longer = node.children.values() if len(node.entries) > 1 else ()
+            self.finished = not any(child.numbers & allowed for child in longer)
 
     def step(self, byte: int) -> Words | None:
         child = self.node.children.get(byte)
@@ -95,12 +118,10 @@ class Words(State):
         return None
 
     def inside(self, text: bytes) -> Words | None:
-        node = self.node
-        for byte in text:
-            if node.number is not None or not (child := node.children.get(byte)):
-                return None
-            node = child
-        return Words(node, self.allowed, self.then, self._derive) if node.numbers & self.allowed else None
+        node = self.node.inside(text)
+        if node and node.numbers & self.allowed:
+            return Words(node, self.allowed, self.then, self._derive)
+        return None
 
     def next_bytes(self) -> Iterable[int]:
         return [byte for byte, child in self.node.children.items() if child.numbers & self.allowed]

@@ -8,6 +8,8 @@ from grammask.limits import Limits
 from grammask.tokens.masks import Masks
 from grammask.tokens.vocabulary import Vocabulary
 
+_MOST_MOVES = 4096
+
 
 class Grammar:
     def __init__(
@@ -26,6 +28,15 @@ class Grammar:
         self.reserved = reserved
         self.masks = Masks(vocabulary._scans, reserved, limits.cache_bytes // 4)
         self._token_triggers = token_triggers
+        self.moves: dict[tuple[Threads, int], Threads] = {}
+        """Recent steps. Keys and punctuation come again and again."""
+
+    def move(self, threads: Threads, token: int) -> Threads:
+        """A `step` that is taken, and so worth remembering."""
+        if len(self.moves) >= _MOST_MOVES:
+            self.moves = {}
+        after = self.moves[threads, token] = tuple(self.step(threads, token))
+        return after
 
     def step(self, threads: Threads, token: int) -> Threads:
         """The threads after a token other than end-of-text; none if it is refused."""

@@ -79,7 +79,7 @@ def walk(
             waiting[n_waiting, CHARACTERS], waiting[n_waiting, ORIGIN] = count, origin
             n_waiting += 1
             node = trie[node, END]
-    return taken[:n_taken].copy(), exits[:n_exits].copy(), waiting[:n_waiting].copy()
+    return taken[:n_taken], exits[:n_exits], waiting[:n_waiting]
 
 
 @_compiled
@@ -96,6 +96,15 @@ def children(trie: Ints, nodes: Ints, byte: int) -> tuple[Ints, Ints]:
                     tokens.append(trie[node, TOKEN])
             node = trie[node, END]
     return np.array(inner, np.int32), np.array(tokens, np.int32)
+
+
+@_compiled
+def bytes_below(trie: Ints, nodes: Ints) -> NDArray[np.bool_]:
+    found = np.zeros(256, np.bool_)
+    for parent in nodes:
+        for node in range(parent + 1, trie[parent, END]):
+            found[trie[node, BYTE]] = True
+    return found
 
 
 @_compiled

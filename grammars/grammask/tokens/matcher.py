@@ -51,12 +51,15 @@ class Matcher:
     def advance(self, token_id: int) -> bool:
         """Takes a token. Returns False, and changes nothing, if it is not allowed."""
         grammar = self._grammar
+        if threads := grammar.moves.get((self._threads, token_id)):
+            self._threads, self._previous = threads, token_id
+            return True
         if not 0 <= token_id < len(grammar.vocabulary.pieces):
             return False
         if token_id in grammar.vocabulary.eos_ids:
             return self.can_end() and self._move(parser.ENDED, None)
         with self._meter:
-            return self._move(grammar.step(self._threads, token_id), token_id)
+            return self._move(grammar.move(self._threads, token_id), token_id)
 
     def advance_bytes(self, data: bytes) -> bool:
         """Like `advance`, for text."""
@@ -69,7 +72,7 @@ class Matcher:
     def _move(self, threads: Threads, previous: int | None) -> bool:
         if not threads:
             return False
-        self._threads, self._previous = threads, previous
+        self._threads, self._previous = tuple(threads), previous
         return True
 
     def can_end(self) -> bool:

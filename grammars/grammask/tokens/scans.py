@@ -75,6 +75,7 @@ class ScanCache:
         assert any_char
         self.store.table.walk(any_char, trie.root, ACCEPTING)
         trie.child(trie.root.nodes, 0)
+        trie.root.leads_to(0)
 
 
 class Store:
@@ -131,7 +132,7 @@ class Scanner:
             ):
                 return self.scan(wide, frontier, last)
             case Words():
-                return _scan_words(state, frontier)
+                return _scan_words(state, frontier, self._trie.height)
             case DfaState():
                 walk = store.table.walk(state, frontier, 0 if last else ACCEPTING)
                 return self._from_walk(state, frontier, walk.taken[:, NODE], walk.exits[:, NODE])
@@ -206,6 +207,8 @@ class Scanner:
         """Cached for each node of `used`, since one more word changes only one path through it."""
         if used is None:
             return [], []
+        if at.endless and used.number is None and not place.leads_to(at.ending()[-1]):
+            return [], []  # only its closing quote could use a word up
         key = (words.inner, used, place)
         if found := self._own.used.get(key):
             return found
@@ -282,12 +285,23 @@ class Scanner:
         return [token for node in nodes.tolist() for token in self._trie.tokens_from(node)]
 
 
-def _scan_words(state: Words, frontier: Frontier) -> Scan:
+def _scan_words(state: Words, frontier: Frontier, horizon: int) -> Scan:
     tokens: list[int] = []
     exits: list[tuple[Symbol | None, Frontier]] = []
     allowed, then = state.allowed, state.then
     pending = [(state.node, frontier)]
     for node, place in pending:
+        if len(node.entries) == 1:  # as most are, a few bytes in; it needs no more nodes
+            [(word, number)] = node.entries
+            for byte in word[node.depth : node.depth + horizon]:
+                ending_here, further = place.below[byte]
+                tokens += ending_here
+                if further is None:
+                    break
+                place = further
+            else:
+                exits.append((then(number) if then else None, place))
+            continue
         if node.number is not None and allowed >> node.number & 1:
             exits.append((then(node.number) if then else None, place))
         for byte, child in node.children.items():
@@ -296,5 +310,5 @@ def _scan_words(state: Words, frontier: Frontier) -> Scan:
                 tokens += ending_here
                 if further:
                     pending.append((child, further))
-    spend(2 + len(pending))
+    spend(2 + 2 * len(pending))
     return Scan(tokens, None, exits)

@@ -69,8 +69,6 @@ class Table:
                 spend(10 + (len(more_taken) + 5 * len(walks)) // 50)
                 taken.append(more_taken)
                 exits.append(more_exits)
-        if len(taken) == 1:
-            return Walk(taken[0], exits[0], self._states)
         return Walk(np.concatenate(taken), np.concatenate(exits), self._states)
 
     def _number(self, state: DfaState | None) -> int:
@@ -96,6 +94,7 @@ class Table:
         state = self._states[number]
         state.expand()
         spend(6)
-        targets = np.array([self._number(target) for target in state.targets], np.int32)
-        self._rows[number] = targets[np.frombuffer(state.slots, np.uint8)]
+        known = self._numbers.get
+        targets = np.array([known(each) or self._number(each) for each in state.targets], np.int32)
+        self._rows[number] = targets.take(np.frombuffer(state.slots, np.uint8))
         self._flags[number] |= kernels.EXPANDED

@@ -38,7 +38,7 @@ class Trie:
         if key not in self._frontiers:
             if self._kept_bytes > _FRONTIER_BYTES:
                 self._forget_frontiers()
-            self._kept_bytes += 2 * len(key) + 1000
+            self._kept_bytes += 2 * len(key) + 1300
             self._frontiers[key] = frontier = Frontier(self, nodes)
             return frontier
         return self._frontiers[key]
@@ -79,6 +79,14 @@ class Frontier:
         self.nodes = nodes
         self.below = _Below(trie, nodes)
         self.at_token_start = bool(nodes[0] == 0)
+        self._rows = trie.nodes
+        self._later: bytes | None = None
+
+    def leads_to(self, byte: int) -> bool:
+        """Whether the rest of any token has that byte."""
+        if self._later is None:
+            self._later = kernels.bytes_below(self._rows, self.nodes).tobytes()
+        return self._later[byte] != 0
 
 
 class _Below(dict[int, tuple[list[int], Frontier | None]]):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from grammask.arena import Owned
 from grammask.automata.symbols import Alternatives, Derivation, OneOf, Rule, State, Symbol
-from grammask.automata.unused import UnusedWords, count_words
+from grammask.automata.unused import UnusedWords, count_words, has_plenty
 from grammask.automata.words import Endings, Entry, Words, WordTrie, any_word
 from grammask.limits import UNBOUNDED, own, spend
 from grammask.schema.normal.algebra import NONE
@@ -248,9 +248,16 @@ class ObjectWriter(Owned):
         return [any_word([word]) if (word := quoting.spell(name)) else None for name in self._names]
 
     def _open_member(self, after: _Point, value: Value, word: bytes, guessed: bool) -> Symbol:
-        used = reduce(WordTrie.plus, self._notation.keys[0].twins(word), after.used)
+        if guessed and self._has_plenty_of_keys:  # so that the masks of all keys share what follows
+            used = self._trie
+        else:
+            used = reduce(WordTrie.plus, self._notation.keys[0].twins(word), after.used)
         after = after._replace(used=used, guessed=guessed)
         return self._member(value, self._any_closing_key, after)
+
+    @cached_property
+    def _has_plenty_of_keys(self) -> bool:
+        return all(has_plenty(keys.lexeme) for keys in self._open)
 
     def _member(self, value: Value, closing_key: State | None, after: _Point) -> Symbol:
         """What follows a key."""

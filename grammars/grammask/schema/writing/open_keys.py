@@ -11,7 +11,7 @@ from grammask.automata import terms
 from grammask.automata.search import is_live
 from grammask.automata.symbols import DONE, State
 from grammask.automata.terms import ANYTHING, Term
-from grammask.automata.unused import UnusedWords, count_words
+from grammask.automata.unused import UnusedWords, has_plenty
 from grammask.automata.words import WordTrie
 from grammask.limits import UNBOUNDED, spend
 from grammask.schema.normal.algebra import ANY, NONE, Node
@@ -23,7 +23,6 @@ from grammask.schema.writing.values import Value, Values
 _SOME_FAILURES = "only some of the ways to fail a negated schema are offered"
 _MOST_CLASSES = 32
 _MOST_VARIANTS = 32
-_PLENTY = 1 << 20  # of keys: no reply will use them up
 
 
 @dataclass(eq=False)
@@ -50,7 +49,7 @@ def open_keys(shape: Objects, values: Values, notation: Notation) -> list[OpenKe
         # A value that is not a witness in any case may be written so as to be one.
         special = [node & each for each in wanted.values() if not node.is_within(each)]
         nodes = [node, *special]
-        if special and count_words(lexemes[:1], _PLENTY) < _PLENTY:
+        if special and not has_plenty(lexemes[0]):
             nodes = [reduce(and_, special)]  # or the keys could run out before the witness came
             values.narrow(_SOME_FAILURES)
         for each in nodes:
