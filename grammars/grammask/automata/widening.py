@@ -57,7 +57,7 @@ class _Widened(Copies):
     def __missing__(self, term: Term) -> Term:
         if term.most_rounds <= self._rounds:
             return term
-        if isinstance(term, Repeat) and term.most > self._rounds:
+        if isinstance(term, Repeat) and term.least <= self._rounds < term.most:
             self.exact_to = min(self.exact_to, term.most)
             return repeat(self[term.body], term.least)
         return super().__missing__(term)
