@@ -20,15 +20,12 @@ def widened(
 
     `room_needed` is characters enough for any token that a state takes, and an ending after it.
     """
-    inner, rounds, most, is_searched = state, horizon, UNBOUNDED, False
-    if isinstance(inner, Counted):
-        if inner.least:
+    rounds, most, is_searched = horizon, UNBOUNDED, False
+    if isinstance(state, Counted):
+        if state.least:
             return None
-        inner, most, is_searched = (
-            inner.inner,
-            inner.most,
-            isinstance(inner.lengths, SearchedLengths),
-        )
+        most, is_searched = state.most, isinstance(state.lengths, SearchedLengths)
+    inner = state.inner if isinstance(state, Counted) else state
     if inner.shared or not inner.between_characters:
         return None
     term = inner.terms[0]

@@ -82,12 +82,13 @@ class WordTrie:
         original = self
         for depth, byte in enumerate(word, start=1):
             spend(2, 400 + 20 * len(original.children))
-            copy.number, copy._children = original.number, dict(original.children)
-            if byte not in original.children:
-                copy._children[byte] = WordTrie([(word, 0)], depth)
+            copy.number = original.number
+            children = copy._children = dict(original.children)
+            if byte not in children:
+                children[byte] = WordTrie([(word, 0)], depth)
                 return root
-            original = original.children[byte]
-            copy._children[byte] = copy = WordTrie(())
+            original = children[byte]
+            copy = children[byte] = WordTrie(())
         copy.number, copy._children = 0, original.children
         return root
 

@@ -38,7 +38,8 @@ class Matcher:
         grammar, threads = self._grammar, self._threads
         mask = grammar.masks.cached(threads)
         if mask and not mask.doubtful:
-            return mask.write(out)
+            mask.write(out)
+            return
         with self._meter:
             mask = mask or grammar.masks.build(threads)
             mask.write(out)
