@@ -20,6 +20,7 @@ GGML_LOG_LEVEL_ERROR = 4
 # llama.cpp tells only its log what it allocates, and where.
 BUFFER_LINE = re.compile(r"(?P<device>\S+) (?P<use>\w+) buffer size = (?P<mib>[\d.]+) MiB")
 FIRST_LAYER = b"blk.0."  # how its tensors' names start
+UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]  # no text holds the others
 
 logger = logging.getLogger(__name__)
 _errors: deque[str] = deque(maxlen=8)
@@ -131,6 +132,13 @@ class Model:
         listed = (tokens[i] for i in range(count.value)) if tokens else ()
         return {token: float("-inf") for token in listed if 0 <= token < self.vocab_size}
 
+    def lacks_bytes(self) -> bool:
+        """SentencePiece spells an unknown character in bytes. llama.cpp aborts on a missing one."""
+        if llama_cpp.llama_vocab_type(self.vocab) != llama_cpp.LLAMA_VOCAB_TYPE_SPM:
+            return False
+        texts = {llama_cpp.llama_vocab_get_text(self.vocab, i) for i in range(self.vocab_size)}
+        return any(texts.isdisjoint((b"<0x%02X>" % byte, bytes([byte]))) for byte in UTF8_BYTES)
+
     def _is_draft_head(self) -> bool:
         """Whether the file has only the layers that guess ahead for another model.
 
@@ -147,6 +155,9 @@ class Model:
 
 
 def read_lexicon(model: Model) -> Lexicon:
+    """Raises `BackendError` for a vocabulary that some text would crash."""
+    if model.lacks_bytes():
+        raise model.refusal("its vocabulary lacks byte tokens, so it cannot spell every text")
     vocab = model.vocab
     tokens = range(model.vocab_size)
     pieces = [_piece(model, token) for token in tokens]

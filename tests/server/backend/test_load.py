@@ -64,6 +64,19 @@ def test_an_embedding_model_is_refused(tmp_path, monkeypatch):
         load_backend(write_model(tmp_path / "tiny.gguf", "llama-embed"), threads=1)
 
 
+@pytest.mark.parametrize("load", [load_backend, load_tokenizer])
+@pytest.mark.parametrize("token", [b"<0x", b"<0x00>", b"<0xF0>"])
+def test_a_vocabulary_that_lacks_bytes_is_refused(tiny_path, load, token):
+    tiny_path.write_bytes(tiny_path.read_bytes().replace(token, token.replace(b"x", b"y")))
+    with pytest.raises(BackendError, match=r"\Acannot serve .* lacks byte tokens.*\Z"):
+        load(tiny_path)
+
+
+def test_a_character_may_stand_in_for_its_byte(tiny_path):
+    tiny_path.write_bytes(tiny_path.read_bytes().replace(b"<0x61>", b"<0y61>"))
+    assert load_tokenizer(tiny_path).size == len(PIECES)
+
+
 def test_a_tokenizer_loads_alone_or_says_why_not_in_one_line(tiny_path, capfd):
     assert load_tokenizer(tiny_path).size == len(PIECES)
     tiny_path.write_bytes(b"not a model, at all, by any means")
