@@ -157,8 +157,9 @@ def test_a_chat_template_shows_what_was_learnt():
     assert any('off with thinking_mode="disabled"' in line for line in lines)
 
 
-def test_a_gguf_file_shows_its_own_template():
-    status, lines = check("--chat-template", shared_path("vocab/qwen2.gguf"))
+def test_a_gguf_file_of_any_name_shows_its_own_template(tmp_path):
+    (blob := tmp_path / "sha256-1f0c").symlink_to(shared_path("vocab/qwen2.gguf"))
+    status, lines = check("--chat-template", blob)
     assert (status, lines[0]) == (0, "Dialect: generic (the template shows no calls)")
     assert lines[-1] == "Answer: ..."  # the vocabulary knows <|im_end|> as the end of text
 
@@ -169,6 +170,13 @@ def test_a_chat_template_whose_round_trip_fails_says_why(tmp_path):
     status, lines = check("--chat-template", path)
     assert (status, lines[1]) == (1, "Round trip: fails")
     assert "name and then its value" in lines[0]
+
+
+def test_a_chat_template_that_refuses_everything_is_not_passed(tmp_path):
+    (path := tmp_path / "t.jinja").write_text("{{ persona.name }}" + CHATML)
+    status, [line] = check("--chat-template", path)
+    assert status == 2
+    assert "'persona' is undefined" in line
 
 
 @pytest.mark.parametrize("name", ["absent.jinja", "absent.gguf"])

@@ -8,8 +8,8 @@ and its run of calls
 
     opening before_first  head ARGUMENTS tail  (separator  head ARGUMENTS tail)*  closing
 
-where a head holds the tool's name. In free text, `opening` is what sets off a call; a dialect
-that has none is set off by a whole head.
+where a head holds the tool's name, which a tail may repeat. In free text, `opening` is what sets
+off a call; a dialect that has none is set off by `before_first` and a whole head.
 
 A model's dialect comes from its template (see `derive`). The named ones here are for
 `--tool-dialect`, for templates that show no calls, and for habits that no template shows.
@@ -73,7 +73,7 @@ class Calls:
         return tag if is_tag and len(self.heads) == 1 else ""
 
     def pattern_of(self, placeholder: str) -> str:
-        return {ID: self.id_pattern, INDEX: "[0-9]{1,6}"}[placeholder]
+        return {NAME: f"{NAME_CHARACTER}+", ID: self.id_pattern, INDEX: "[0-9]{1,6}"}[placeholder]
 
 
 @dataclass(frozen=True)

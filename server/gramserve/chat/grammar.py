@@ -119,8 +119,11 @@ class ReplySpec:
 def _starts(calls: Calls, names: tuple[str, ...]) -> tuple[str, ...]:
     if names and calls.opening:
         return (calls.opening,)
-    heads = (head.replace(NAME, name) for name in names for head in calls.heads)
-    return tuple(PLACEHOLDER.split(head)[0] for head in heads)
+    return tuple(PLACEHOLDER.split(head)[0] for name in names for head in _first_heads(calls, name))
+
+
+def _first_heads(calls: Calls, name: str) -> list[str]:
+    return [calls.before_first + head.replace(NAME, name) for head in calls.heads]
 
 
 def _triggers(dialect: Dialect, names: tuple[str, ...]) -> dict[str, str]:
@@ -296,12 +299,11 @@ def _triggered_calls(spec: ReplySpec, triggers: Mapping[str, str]) -> dict[str, 
             trigger: _sequence(wrapper[len(start) :], _call(spec, start[len(wrapper) :]), rest)
             for trigger, start in triggers.items()
         }
-    tail, following = _tail(calls), {}
+    following = {}
     for name, arguments in spec.tools.items():
-        from_arguments = _sequence(arguments, tail, rest)
-        for head, start in zip(calls.heads, _starts(calls, (name,)), strict=True):
-            unwritten = _fixed(calls, head.replace(NAME, name).removeprefix(start))
-            following[start] = _sequence(unwritten, from_arguments)
+        from_arguments = _sequence(arguments, _tail(calls, name), rest)
+        for head, start in zip(_first_heads(calls, name), _starts(calls, (name,)), strict=True):
+            following[start] = _sequence(_fixed(calls, head.removeprefix(start)), from_arguments)
     return {trigger: following[start] for trigger, start in triggers.items()}
 
 
@@ -313,8 +315,8 @@ def _call(spec: ReplySpec, written: str = "") -> grammask.Constraint:
         heads = (head.replace(NAME, name).removeprefix(written) for head in calls.heads)
         return _any_of(*(_fixed(calls, head) for head in heads))
 
-    options = (_sequence(head_of(name), arguments) for name, arguments in spec.tools.items())
-    return _sequence(_any_of(*options), _tail(calls))
+    tools = spec.tools.items()
+    return _any_of(*(_sequence(head_of(name), given, _tail(calls, name)) for name, given in tools))
 
 
 def _after_a_call(spec: ReplySpec) -> grammask.Constraint:
@@ -331,8 +333,9 @@ def _after_a_call(spec: ReplySpec) -> grammask.Constraint:
     return _sequence(more, calls.closing, _optional(*endings))
 
 
-def _tail(calls: Calls) -> Part:
-    return _any_of(*(_fixed(calls, tail) for tail in calls.tails))
+def _tail(calls: Calls, name: str) -> Part:
+    tails = [_fixed(calls, tail.replace(NAME, name)) for tail in calls.tails]
+    return tails[0] if len(tails) == 1 else _any_of(*tails)
 
 
 def _fixed(calls: Calls, text: str) -> Part:

@@ -41,6 +41,8 @@ class History:
             messages = list(_one_call_each(messages))
         messages = list(self._tools_as_text(messages))
         messages = list(self._text_apart_from_calls(messages))
+        if not can.earlier_turns:
+            messages, acknowledge = _as_one_question(messages), False
         messages = self._place_system(messages, additions, acknowledge)
         if not can.repeated_roles:
             messages = list(_take_turns(_merge_repeats(messages, can.text_before_calls)))
@@ -99,7 +101,7 @@ class History:
         self, messages: list[PastMessage], additions: list[str], acknowledge: bool
     ) -> list[PastMessage]:
         """At most one system message first, and the others where the template shows them."""
-        start = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
+        start = _end_of_system(messages)
         system = _join(*(_with_name(message) for message in messages[:start]), *additions)
         rest = messages[start:]
         if not self.abilities.later_system:
@@ -146,6 +148,19 @@ def _with_name(message: PastMessage) -> str:
 
 def _as_users(message: PastMessage) -> PastMessage:
     return PastMessage("user", _with_name(message))
+
+
+def _end_of_system(messages: list[PastMessage]) -> int:
+    return next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
+
+
+def _as_one_question(messages: list[PastMessage]) -> list[PastMessage]:
+    """All that follows the system prompt becomes a transcript, in a message of the user's."""
+    start = _end_of_system(messages)
+    if [message.role for message in messages[start:]] in ([], ["user"]):
+        return messages
+    turns = (instructions.spoken_by(m.role, _with_name(m)) for m in messages[start:])
+    return [*messages[:start], PastMessage("user", _join(*turns))]
 
 
 def _one_call_each(messages: list[PastMessage]) -> Iterator[PastMessage]:

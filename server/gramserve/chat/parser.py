@@ -257,20 +257,21 @@ def _head_patterns(calls: Calls, is_first: bool) -> list[re.Pattern[str]]:
         befores = [calls.opening + calls.before_first]
     else:
         befores = [tail + separator for tail in calls.tails for separator in calls.separators]
-    return [_pattern(calls, before + head) for before in befores for head in calls.heads]
+    return [_pattern(calls, before, head) for before in befores for head in calls.heads]
 
 
-def _pattern(calls: Calls, fixed: str) -> re.Pattern[str]:
-    names = iter([f"(?P<name>{NAME_CHARACTER}+)"])
+def _pattern(calls: Calls, before: str, head: str) -> re.Pattern[str]:
+    """A name in the text `before` the head is that of the call before."""
 
-    def of(part: str) -> str:
-        if part == NAME:
-            return next(names, "(?P=name)")
-        return calls.pattern_of(part) if PLACEHOLDER.fullmatch(part) else re.escape(part)
+    def of(fixed: str) -> str:
+        parts = PLACEHOLDER.split(fixed)
+        return "".join(calls.pattern_of(p) if i % 2 else re.escape(p) for i, p in enumerate(parts))
 
+    start, *after_names = map(of, head.split(NAME))
+    named = f"(?P<name>{of(NAME)})" + "(?P=name)".join(after_names)
     # A name at the very end is whole once something else follows.
-    following = f"(?!{NAME_CHARACTER})(?=.)" if fixed.endswith(NAME) else ""
-    return re.compile(r"\s*" + "".join(map(of, PLACEHOLDER.split(fixed))) + following, re.DOTALL)
+    following = f"(?!{NAME_CHARACTER})(?=.)" if head.endswith(NAME) else ""
+    return re.compile(r"\s*" + of(before) + start + named + following, re.DOTALL)
 
 
 def _joined(deltas: list[Delta]) -> list[Delta]:

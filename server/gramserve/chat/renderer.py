@@ -33,8 +33,10 @@ class Renderer:
     template: Template
     tools_variable: str = "tools"
     tools_as_json: bool = False
+    flat_tools: bool = False  # a function stands for itself, not under the key "function"
     no_tools: Mapping[str, Any] = field(default_factory=dict)  # the variables that say so
-    user_parts: bool = False  # a user's content must be a list of parts
+    roles_with_parts: frozenset[str] = frozenset()  # their content must be a list of parts
+    flat_calls: bool = False
     arguments_as_json: bool = False
     null_beside_calls: bool = False  # as the content of a message with only calls
     reasoning_key: str | None = None
@@ -48,7 +50,7 @@ class Renderer:
     ) -> str:
         """Raises `ChatError` if the template does."""
         variables = {"add_generation_prompt": True, **(variables or {})}
-        tools = [{"type": "function", "function": function} for function in functions]
+        tools = [_wrapped(function, self.flat_tools) for function in functions]
         if tools:
             variables[self.tools_variable] = to_json(tools) if self.tools_as_json else tools
         else:
@@ -64,7 +66,7 @@ class Renderer:
             fields["name"] = message.name
         if message.role == "tool":
             fields["tool_call_id"] = message.call_id
-        if message.role == "user" and self.user_parts:
+        if message.role in self.roles_with_parts:
             languages = {key: variables.get(key, code) for key, code in _LANGUAGES.items()}
             fields["content"] = [text_part | languages]
         if message.calls:
@@ -81,4 +83,8 @@ class Renderer:
     def _call_as_dict(self, call: PastCall) -> dict[str, Any]:
         arguments = to_json(call.arguments) if self.arguments_as_json else call.arguments
         function = {"name": call.name, "arguments": arguments}
-        return {"id": call.id, "type": "function", "function": function}
+        return {"id": call.id, **_wrapped(function, self.flat_calls)}
+
+
+def _wrapped(function: Mapping[str, Any], flat: bool) -> Mapping[str, Any]:
+    return function if flat else {"type": "function", "function": function}

@@ -10,6 +10,7 @@ import json
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -61,6 +62,8 @@ class Sources(NamedTuple):
 
 def read_template(path: Path) -> Sources:
     """From a Jinja file, or from Hugging Face's tokenizer_config.json."""
+    if is_gguf(path):
+        raise ChatError(f"{path} is a model. Give a Jinja file or a tokenizer_config.json.")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -69,6 +72,15 @@ def read_template(path: Path) -> Sources:
     if "{{" not in sources.default:
         raise ChatError(f"{path} is not a Jinja chat template: it prints no message.")
     return sources
+
+
+def is_gguf(path: Path) -> bool:
+    """By its first bytes: the files in Ollama's and Hugging Face's caches have no suffix."""
+    with suppress(OSError):
+        if path.is_file():  # a pipe can be read only once
+            with path.open("rb") as file:
+                return file.read(4) == b"GGUF"
+    return False
 
 
 def _templates_in_json(text: str, path: Path) -> Sources:
@@ -90,9 +102,11 @@ class Template:
         sandbox = _Sandbox(escaper)
         try:
             tree = sandbox.parse(source)
-            # Each in the order of first use: what it may take as input, and may compare that with.
+            # Hints at what it takes as input, each in the order of first use.
             self.names = list(dict.fromkeys(name.name for name in tree.find_all(nodes.Name)))
             self.constants = list(dict.fromkeys(c.value for c in tree.find_all(nodes.Const)))
+            words = (each for each in map(str, self.constants) if each.isidentifier())
+            self.keys = [*dict.fromkeys(key.attr for key in tree.find_all(nodes.Getattr)), *words]
             tree = _SeeThrough(escaper).visit(tree)
             self._template = sandbox.from_string(
                 tree.set_environment(sandbox), {"bos_token": bos_text, "eos_token": eos_text}
@@ -115,7 +129,10 @@ class _Sandbox(SandboxedEnvironment):
 
     def __init__(self, escaper: Escaper) -> None:
         super().__init__(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[loopcontrols, _GenerationTag],
+            optimized=False,  # folding constants takes longer than it ever saves
         )
         self._escaper = escaper
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)

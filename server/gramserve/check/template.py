@@ -9,8 +9,10 @@ from gramserve.backend import BackendError, Tokenizer
 from gramserve.backend.tokenizer import Lexicon, SegmentTokenizer
 from gramserve.chat.dialects import PastCall, write_calls
 from gramserve.chat.notation import to_json
+from gramserve.chat.template import is_gguf
 from gramserve.errors import LoadError
 
+_GREETING = chat.Conversation((chat.Message("user", "Hello."),))
 _SAMPLES = [
     PastCall("abc123xyz", "get_weather", {"city": "Porto", "days": 2}),
     PastCall("def456uvw", "get_time", {}),
@@ -20,13 +22,16 @@ _SAMPLES = [
 def read_chat(path: Path) -> chat.Chat:
     """From a GGUF file, a Jinja file or a tokenizer_config.json. Raises `LoadError`."""
     try:
-        if path.suffix.lower() != ".gguf":
-            return chat.Chat(_no_model(), chat.read_template(path))
-        from gramserve.backend.load import load_tokenizer  # only this needs llama.cpp
+        if is_gguf(path) or path.suffix.lower() == ".gguf":
+            from gramserve.backend.load import load_tokenizer  # only this needs llama.cpp
 
-        return chat.Chat(load_tokenizer(path))
+            learnt = chat.Chat(load_tokenizer(path))
+        else:
+            learnt = chat.Chat(_no_model(), chat.read_template(path))
+        learnt.prepare(_GREETING)  # a template that refuses everything has shown nothing
     except (BackendError, chat.ChatError) as error:
         raise LoadError(str(error)) from error
+    return learnt
 
 
 def report(learnt: chat.Chat) -> Iterator[str]:

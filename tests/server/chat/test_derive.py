@@ -13,6 +13,7 @@ from tests.server.chat.collection import PATHS, chat_of, ends_of, source_of, tur
 from tests.server.chat.support import (
     BELL,
     QUESTION,
+    THINKER,
     WEATHER,
     Played,
     chat_in,
@@ -217,6 +218,12 @@ def template_with(call):
             "{% endfor %}</c>",
             "would",
         ),
+        ("{{ c.name }}\n{{ c.arguments | tojson }}", "mention of the tool"),
+        (
+            "{{ '<calls of=%d>' % loop.length if loop.first }}"
+            "<c>{{ c.name }} {{ c.arguments | tojson }}</c>",
+            "would refuse",
+        ),
     ],
 )
 def test_a_format_that_would_corrupt_a_call_is_not_used(call, cause, caplog):
@@ -249,6 +256,83 @@ def test_a_family_that_nobody_knows(call, written):
     played = Played(chat_in(template=template_with(call)), tools=(WEATHER,))
     reply = played.reply("One moment.\n" + written * 2)
     assert (reply.content, reply.calls) == ("One moment.", [("weather", {"city": "Oslo"})] * 2)
+
+
+AS_JSON = '{"name": "{{ c.name }}", "arguments": {{ c.arguments | tojson }}}'
+AS_PYTHON = (
+    "{{ c.name }}({% for k, v in c.arguments.items() %}"
+    "{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}{% endfor %})"
+)
+NAMED_TWICE = "{{ c.name }}>{{ c.arguments | tojson }}</{{ c.name }}>"
+
+
+def listed(call, start="[", end="]"):
+    return f"{{{{ {start!r} if loop.first else ', ' }}}}{call}{{{{ {end!r} if loop.last }}}}"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        listed(AS_JSON),
+        listed(AS_JSON, '{"tool_calls": [', "]}"),
+        listed(AS_PYTHON),
+        f"```json\n{AS_JSON}\n```",
+        f"<{NAMED_TWICE}",
+        f"<call {NAMED_TWICE}",
+    ],
+    ids=["list", "object", "python", "fenced", "tag", "marked-tag"],
+)
+def test_calls_with_no_marker_or_with_the_name_again_at_their_end(call):
+    source, calls = template_with(call), [("weather", {"city": "Oslo"}), ("ring_bell", {})]
+    chat = chat_in(template=source)
+    text = turn_of(source, "Q", calls).partition("assistant\n")[2].partition("<|im_end|>")[0]
+    prose = 'The weather: [1], [{"name": "Bo"}], <b>\n```json\n{"name": 1}\n```'
+    played = Played(chat, tools=(WEATHER, BELL))
+    reply = played.reply(f"{prose}\n{text}")
+    assert (reply.content, reply.calls) == (prose, calls)
+    assert not played.allows(text.replace("city", "town"))
+    assert "</weather>" not in text or not played.allows(text.replace("/weather", "/ring_bell"))
+    assert Played(chat, tools=(WEATHER, BELL), tool_choice="required").reply(text).calls == calls
+    assert not Played(chat, tools=(WEATHER, BELL), tool_choice="none").allows(text)
+
+
+def test_a_template_may_want_its_tools_and_calls_flat():
+    source = "{% for t in tools or [] %}{{ '# ' + t.description }}{% endfor %}"
+    source += template_with("<c>{{ c.name + ' ' }}{{ c.arguments | tojson }}</c>")
+    chat = chat_in(template=source.replace("{% set c = c.function %}", ""))
+    made = Message("assistant", tool_calls=(ToolCall("1", "ring_bell", ""),))
+    played = Played(chat, (*QUESTION, made), tools=(BELL,))
+    assert played.turn.text.startswith("# Ring the bell")
+    assert played.reply("<c>ring_bell {}</c>").calls == [("ring_bell", {})]
+
+
+def thinker_with(thought="", prompt=""):
+    content = "{{ message.content }}"
+    return CHATML.replace(content, thought + content) + prompt
+
+
+@pytest.mark.parametrize(
+    ("source", "reply"),
+    [
+        (thinker_with("{{ '<a>%s</a>' % message.thought if message.thought }}"), "<a>Hm.</a>24"),
+        (
+            thinker_with("{{ '# Plan: %s# Reply\\n' % message.reasoning if message.reasoning }}"),
+            "# Plan:Hm.# Reply\n24",
+        ),
+        (thinker_with(prompt="{{ '<reasoning>' if add_generation_prompt }}"), "Hm.</reasoning>24"),
+    ],
+    ids=["own-key", "headings", "only-opened"],
+)
+def test_reasoning_that_nobody_knows(source, reply):
+    parsed = Played(chat_in(template=source)).reply(reply)
+    assert (parsed.reasoning, parsed.content) == ("Hm.", "24")
+
+
+@pytest.mark.parametrize("name", ["use_reasoning", "thinking_enabled", "reasoning"])
+def test_a_switch_may_change_only_the_start_of_the_prompt(name):
+    chat = chat_in(template="{{ 'Think.' if " + name + " else 'Be quick.' }}" + THINKER)
+    assert not chat.findings.thinks_by_default
+    assert chat.prepare(Conversation(QUESTION, reasoning_effort="low")).text.startswith("Think.")
 
 
 def test_an_id_may_be_the_only_mention_of_the_tool():

@@ -8,7 +8,16 @@ import pytest
 
 from gramserve.chat import Conversation, Message, Tool, ToolCall
 from tests.server.chat.collection import PATHS, chat_of
-from tests.server.chat.support import BELL, QUESTION, WEATHER
+from tests.server.chat.support import BELL, QUESTION, WEATHER, chat_in
+from tests.server.scripted import CHATML
+
+ONLY_PARTS = CHATML.replace("{{ message.content }}", "{{ message.content | join(attribute='text') }}")
+ODD_TEMPLATES = {
+    "only-parts": ONLY_PARTS,  # as SmolVLM's
+    "only-the-last-message": "{{ messages[-1].content }}\nAnswer:",
+    "only-questions": CHATML.replace("in messages", "in messages if message.role == 'user'"),
+    "one-turn": "{{ raise_exception('One turn only') if messages | length > 2 }}" + CHATML,
+}
 
 
 def random_history(rng):
@@ -46,13 +55,14 @@ def random_history(rng):
     return tuple(messages), words
 
 
-@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("name", [*PATHS, *ODD_TEMPLATES])
 def test_every_word_of_any_history_is_shown_once(name):
+    chat = chat_of(name) if name in PATHS else chat_in(template=ODD_TEMPLATES[name])
     rng = random.Random(name)
     for _ in range(40):
         messages, words = random_history(rng)
         tools = rng.choice([(), (WEATHER, BELL)])
-        prompt = chat_of(name).prepare(Conversation(messages, tools)).text
+        prompt = chat.prepare(Conversation(messages, tools)).text
         assert [word for word in words if word not in prompt] == [], messages
         assert all(prompt.count(m.content) == 1 for m in messages if m.content), messages
 
@@ -83,3 +93,10 @@ def test_an_opening_greeting_stays_the_assistants(name):
         return chat_of(name).prepare(Conversation(messages, (WEATHER,))).text
 
     assert prompt("assistant").partition("Welcome.")[0] != prompt("user").partition("Welcome.")[0]
+
+
+def test_a_template_that_prints_only_parts_gets_them_in_every_role():
+    roles = ("system", "user", "assistant", "user")
+    conversation = Conversation(tuple(Message(role, "Hello.") for role in roles))
+    prompt = chat_in(template=ONLY_PARTS).prepare(conversation).text
+    assert prompt == chat_in().prepare(conversation).text

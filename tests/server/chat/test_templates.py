@@ -85,7 +85,7 @@ def test_a_template_file_may_have_a_byte_order_mark_and_crlf(tmp_path):
     assert render(read_template(path)) == render(CHATML)
 
 
-@pytest.mark.parametrize("content", [None, b"", b"chatml", CHATML.encode("utf-16")])
+@pytest.mark.parametrize("content", [None, b"", b"chatml", CHATML.encode("utf-16"), b"GGUF{{"])
 def test_an_unusable_template_file_is_named(tmp_path, content):
     path = tmp_path / "template.jinja"
     if content is not None:

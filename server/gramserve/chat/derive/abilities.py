@@ -52,6 +52,7 @@ _AWKWARD_PARAMETERS = {
 
 @dataclass(frozen=True)
 class Abilities:
+    earlier_turns: bool  # otherwise it is made for one question
     tool_list: bool
     whole_schemas: bool  # otherwise it writes a summary of each tool's parameters
     calls: bool
@@ -98,11 +99,13 @@ def find_abilities(renderer: Renderer, dialect: Dialect) -> Abilities:
         messages = [replace(m, name=_SPEAKER) if m is message else m for m in _EACH_ROLE]
         return shows(_SPEAKER, *messages)
 
-    shows_calls = is_native and _shows_calls(renderer, dialect)
+    earlier_turns = all(shows(text, USER, ASSISTANT, LATER_USER) for text in (QUESTION, ANSWER))
+    shows_calls = is_native and earlier_turns and _shows_calls(renderer, dialect)
     before_result = caller(CALL) if shows_calls else ASSISTANT
-    knows_tools = is_native and "tool" in renderer.template.source
+    knows_tools = is_native and earlier_turns and "tool" in renderer.template.source
     awkward = {**FUNCTIONS[0], "parameters": _AWKWARD_PARAMETERS}
     return Abilities(
+        earlier_turns=earlier_turns,
         tool_list=has_list,
         whole_schemas=has_list and not any(tools_with_losses(renderer, [awkward])),
         calls=shows_calls,

@@ -22,7 +22,8 @@ from gramserve.chat.notation import Notation
 
 Write = Callable[[Sequence[PastCall]], str]  # the template's text for a turn with these calls
 
-_COUNT = re.compile(r"\b[012]\b")
+_COUNT = re.compile(r"\b[012]\b")  # where two calls are numbered, from 0 or from 1
+_JSON_ANSWER = re.compile(r"\[?\s*\{|```json")  # may start so too, so this cannot set off a call
 
 
 def find_calls(write: Write, write_past: Write, atoms: Atoms, others: Sequence[str]) -> Calls:
@@ -70,13 +71,11 @@ def _with_opening(calls: Calls, wrapper: str, atoms: Atoms, others: Sequence[str
     """The first marker sets off a call. It may be the wrapper's, or the start of every head."""
     [head] = calls.heads
     start = (wrapper + head).lstrip()
-    if start.startswith('{"') and not wrapper:
-        return in_any_layout(calls)
-    opening = "" if start.startswith(("{", "[{")) else atoms.first_marker(start, unlike=others)
+    opening = "" if _JSON_ANSWER.match(start) else atoms.first_marker(start, unlike=others)
     if not opening:
-        if wrapper.strip():
-            raise NotDerived("no marker tells its calls from an answer")
-        return calls
+        calls = replace(calls, before_first=wrapper.lstrip())
+        calls = replace(calls, margin=wrapper.removesuffix(calls.before_first))
+        return in_any_layout(calls) if head.startswith('{"') else calls
 
     margin = (wrapper + head).removesuffix(start)
     moved = head[: max(0, len(margin + opening) - len(wrapper))]

@@ -16,12 +16,15 @@ from gramserve.chat.derive.samples import (
     FUNCTIONS,
     KEY,
     QUESTION,
+    SYSTEM,
     THOUGHT,
     USER,
     after_question,
     caller,
+    result_of,
     sample,
 )
+from gramserve.chat.derive.thinking import OF_THINKING
 from gramserve.chat.renderer import THINKING_PART, Renderer
 from gramserve.chat.template import Template
 
@@ -30,7 +33,7 @@ _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan", TH
 
 def find_conventions(template: Template) -> Renderer:
     renderer = Renderer(template)
-    for find in (_tools, _question, _reasoning, _calls):
+    for find in (_tools, _question, _parts, _reasoning, _calls):
         renderer = find(renderer)
     return renderer
 
@@ -38,8 +41,8 @@ def find_conventions(template: Template) -> Renderer:
 def _tools(renderer: Renderer) -> Renderer:
     names = [name for name in renderer.template.names if re.search("tools|functions", name)]
     shapes = (
-        replace(renderer, tools_variable=name, tools_as_json=as_json)
-        for name, as_json in product(["tools", *names], (False, True))
+        replace(renderer, tools_variable=name, tools_as_json=as_json, flat_tools=flat)
+        for flat, name, as_json in product((False, True), ["tools", *names], (False, True))
     )
     return _first(shapes, lambda each: DESCRIPTION in sample(each, [USER], FUNCTIONS)) or renderer
 
@@ -49,10 +52,26 @@ def _question(renderer: Renderer) -> Renderer:
     name, empty = renderer.tools_variable, "[]" if renderer.tools_as_json else []
     ways: list[dict[str, Any]] = [{name: None}, {}, {name: empty}]
     shapes = (
-        replace(renderer, user_parts=parts, no_tools=no_tools)
-        for parts, no_tools in product((False, True), ways)
+        replace(renderer, roles_with_parts=frozenset(roles), no_tools=no_tools)
+        for roles, no_tools in product(([], ["user"]), ways)
     )
     return _first(shapes, lambda each: QUESTION in sample(each, [USER])) or renderer
+
+
+def _parts(renderer: Renderer) -> Renderer:
+    """A template for a model that sees images may print only lists, and nothing of a string."""
+    if not renderer.roles_with_parts:
+        return renderer
+    for message, messages in (
+        (SYSTEM, [SYSTEM, USER]),
+        (ASSISTANT, [USER, ASSISTANT, USER]),
+        (result_of(CALL), [USER, caller(CALL), result_of(CALL)]),
+    ):
+        listed = replace(renderer, roles_with_parts=renderer.roles_with_parts | {message.role})
+        as_string, as_list = (message.content in sample(r, messages) for r in (renderer, listed))
+        if as_list and not as_string:
+            renderer = listed
+    return renderer
 
 
 def _reasoning(renderer: Renderer) -> Renderer:
@@ -62,7 +81,8 @@ def _reasoning(renderer: Renderer) -> Renderer:
         # A template that knows no parts may print the list itself.
         return any(THOUGHT in text and not re.search("['\"]thinking['\"]", text) for text in texts)
 
-    shapes = (replace(renderer, reasoning_key=key) for key in _REASONING_KEYS)
+    keys = dict.fromkeys([*_REASONING_KEYS, *filter(OF_THINKING.search, renderer.template.keys)])
+    shapes = (replace(renderer, reasoning_key=key) for key in keys)
     thinker = _first(shapes, shows_thought)
     if thinker is None:
         return renderer
@@ -73,9 +93,9 @@ def _calls(renderer: Renderer) -> Renderer:
     def written(each: Renderer) -> str:
         return after_question(each, caller(CALL))
 
-    for as_json in (False, True):
+    for flat, as_json in product((False, True), repeat=2):
         shapes = (
-            replace(renderer, arguments_as_json=as_json, null_beside_calls=null)
+            replace(renderer, flat_calls=flat, arguments_as_json=as_json, null_beside_calls=null)
             for null in (False, True)
         )
         # Given the wrong shape, a template may print Python's repr, or JSON inside JSON.

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from gramserve.chat.derive.arguments import NotDerived
 from gramserve.chat.derive.atoms import Atoms
 from gramserve.chat.derive.calls import find_calls
 from gramserve.chat.derive.samples import (
@@ -20,6 +21,7 @@ from gramserve.chat.derive.samples import (
 from gramserve.chat.derive.thinking import Turns, after_empty_thought, find_reasoning
 from gramserve.chat.dialects import (
     GENERIC,
+    NAME,
     NAMED_ID,
     SIGNS_OF_REASONING,
     Dialect,
@@ -68,6 +70,9 @@ class Frame:
         others = [self._ending.strip(), dialect.answer_opening.lstrip()]
         others += [self._reasoning.opening] if self._reasoning else []
         calls = find_calls(self._before_sign_off, self._past_calls, self._atoms, others)
+        start = calls.opening + calls.before_first + calls.heads[0]
+        if start.strip() == NAME and not dialect.answer_opening:
+            raise NotDerived("nothing tells a call from a mention of the tool")
         dialect = replace(
             dialect,
             name="derived",

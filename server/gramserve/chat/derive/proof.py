@@ -43,7 +43,7 @@ def prove(dialect: Dialect, write: Callable[[Sequence[PastCall]], str]) -> None:
     empty = LATER_CALL._replace(arguments={})
     tools = tuple(Tool(call.name, "", _schema_of(call.arguments)) for call in (awkward, empty))
     spec = reply_spec(Conversation((), tools), dialect, "", _compile)
-    runs = [[awkward], [empty]] if dialect.calls.separator is None else [[awkward, empty]]
+    runs = [[awkward] if dialect.calls.separator is None else [awkward, empty], [empty]]
     leads = {"": spec.lead}
     if reasoning := dialect.reasoning:
         leads[THOUGHT] = reasoning.opening + THOUGHT + reasoning.closing + reasoning.gap

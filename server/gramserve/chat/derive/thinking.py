@@ -23,6 +23,8 @@ from gramserve.chat.derive.samples import (
 from gramserve.chat.dialects import Reasoning
 from gramserve.chat.renderer import Renderer
 
+OF_THINKING = re.compile("think|thought|reason")  # in the name of a variable, a key or a tag
+_YES_OR_NO = re.compile(r"(enable|use|with)_(think|reason)\w*|(thinking|reasoning)(_enabled)?")
 _ON, _OFF = {"enable_thinking": True, "thinking": True}, {"enable_thinking": False}
 _EFFORTS = ("low", "medium", "high")
 _CLOSING_TAG = re.compile(r"[^\w\s]/\S+")
@@ -116,8 +118,9 @@ def _around_a_thought(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoni
     if rendered is None:
         return None
     before, _, after = rendered.partition(THOUGHT)
-    after = after.partition(ANSWER)[0].strip()
-    closing = atoms.first_marker(after)
+    after, answer, _ = after.partition(ANSWER)
+    after = after.strip()
+    closing = atoms.first_marker(after) or (after if answer else "")  # perhaps a plain heading
     # If every turn starts with the opening, it is the least that tells it from the closing.
     endings = (each for each in atoms.suffixes(before.rstrip()) if not after.endswith(each))
     last_marker = next((each for each in endings if is_marker(each) and not each[0].isalnum()), "")
@@ -136,7 +139,8 @@ def _in_the_prompt(renderer: Renderer, atoms: Atoms, turns: Turns) -> Reasoning 
                     return Reasoning(opening, closing)
             case [tag] if is_marker(tag):
                 opening = tag[0] + tag[1:].removeprefix("/")
-                if _closing_of(opening) in renderer.template.source:
+                is_telling = OF_THINKING.search(tag) and tag[0] in "<["
+                if is_telling or _closing_of(opening) in renderer.template.source:
                     return Reasoning(opening, _closing_of(opening))
     return None
 
@@ -181,15 +185,15 @@ def find_switch(renderer: Renderer, reasoning: Reasoning | None) -> Switch:
     def prompt(variables: Mapping[str, Any]) -> str:
         return sample(renderer, [USER], **variables)
 
-    for name in ("enable_thinking", "thinking"):
+    template = renderer.template
+    for name in ("enable_thinking", "thinking", *filter(_YES_OR_NO.fullmatch, template.names)):
         if len({"", prompt({name: True}), prompt({name: False})}) == 3:
             return Switch({name: True}, {name: False})
     if reasoning is None:
         return Switch({}, {})
 
     # Any other variable is known by what it does to the end of the prompt.
-    template, default = renderer.template, prompt({})
-    names = [name for name in template.names if re.search("think|reason", name)]
+    default, names = prompt({}), list(filter(OF_THINKING.search, template.names))
     words = [each for each in template.constants if re.fullmatch("[a-z_]{2,12}", str(each))]
     settings = [{name: value} for value in (True, 0, *words) for name in names]
     changed = [(each, text) for each in settings if (text := prompt(each)) not in ("", default)]
