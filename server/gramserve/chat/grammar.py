@@ -245,6 +245,13 @@ def calls_constraint(spec: ReplySpec) -> grammask.Constraint:
     return _sequence(wrapper, _call(spec), _after_a_call(spec))
 
 
+def answer_constraint(spec: ReplySpec) -> grammask.Constraint:
+    dialect = spec.dialect
+    ending = _optional(dialect.turn_end, dialect.turn_end + dialect.after_turn_end)
+    text = _sequence(spec.answer, ending) if spec.answer else _prose(spec, ())
+    return _sequence(dialect.answer_opening, text)
+
+
 def _thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
     body = _body(spec, thinking.gap)
     if spec.has_loose_gap and not spec.is_prose:
@@ -259,16 +266,12 @@ def _thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
 
 
 def _body(spec: ReplySpec, lead: str, never: tuple[str, ...] = ()) -> grammask.Constraint:
-    dialect = spec.dialect
     if spec.must_call:
         return _sequence(lead, calls_constraint(spec))
     if spec.is_prose:  # free text covers white space, and lets the model choose its own
         return _sequence("" if lead.isspace() else lead, _prose(spec, never))
-    ending = _optional(dialect.turn_end, dialect.turn_end + dialect.after_turn_end)
-    text = _sequence(spec.answer, ending) if spec.answer else _prose(spec, ())
-    answer = _sequence(dialect.answer_opening, text)
     calls = (_sequence(_preamble(spec), calls_constraint(spec)),) if spec.tools else ()
-    return _sequence(lead, _any_of(*calls, answer))
+    return _sequence(lead, _any_of(*calls, answer_constraint(spec)))
 
 
 def _preamble(spec: ReplySpec) -> Part:

@@ -16,7 +16,7 @@ import grammask
 from gramserve.chat.arguments import read_arguments
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Reasoning
-from gramserve.chat.grammar import BLANKS, MAX_BLANKS, ReplySpec, calls_constraint
+from gramserve.chat.grammar import BLANKS, MAX_BLANKS, ReplySpec, answer_constraint, calls_constraint
 
 _LINE_ENDS = ("", "\n", "\n\n")  # that set a marker apart, and are no part of the text before it
 
@@ -202,9 +202,9 @@ class _Reading:
         spec, cursor = self._spec, self._cursor
         trigger = yield from cursor.take(Markers(spec.call_starts))
         cursor.put_back(trigger)
-        if not trigger or spec.answer is None or spec.dialect.answer_opening:
+        if not trigger or spec.answer is None:
             return bool(trigger)
-        answer = spec.matcher(spec.answer)
+        answer = spec.matcher(answer_constraint(spec))
         if not answer.copy().advance_bytes(trigger.encode()):
             return True
 

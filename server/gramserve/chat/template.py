@@ -103,10 +103,11 @@ class Template:
         try:
             tree = sandbox.parse(source)
             # Hints at what it takes as input, each in the order of first use.
-            self.names = list(dict.fromkeys(name.name for name in tree.find_all(nodes.Name)))
-            self.constants = list(dict.fromkeys(c.value for c in tree.find_all(nodes.Const)))
-            words = (each for each in map(str, self.constants) if each.isidentifier())
-            self.keys = [*dict.fromkeys(key.attr for key in tree.find_all(nodes.Getattr)), *words]
+            used = list(tree.find_all(nodes.Expr))
+            self.names = [*dict.fromkeys(n.name for n in used if isinstance(n, nodes.Name))]
+            self.constants = [*dict.fromkeys(n.value for n in used if isinstance(n, nodes.Const))]
+            self.keys = [*dict.fromkeys(n.attr for n in used if isinstance(n, nodes.Getattr))]
+            self.keys += filter(str.isidentifier, map(str, self.constants))
             tree = _SeeThrough(escaper).visit(tree)
             self._template = sandbox.from_string(
                 tree.set_environment(sandbox), {"bos_token": bos_text, "eos_token": eos_text}

@@ -94,7 +94,7 @@ def test_settings_out_of_range_are_named(tiny_path, setting, value):
 
 
 def test_the_tokenizer_outlives_the_context(tiny_path):
-    tokenizer, context, _ = load_backend(tiny_path, threads=1)
+    tokenizer, context, *_ = load_backend(tiny_path, threads=1)
     before = tokenizer.encode([Segment("ab cd")])
     context.close()
     del context

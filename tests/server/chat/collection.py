@@ -57,7 +57,9 @@ def _refuse(message):
 
 @cache
 def _compiled(source):
-    jinja = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
+    jinja = SandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols], optimized=False
+    )
     jinja.filters["tojson"] = lambda value, ensure_ascii=False, **layout: json.dumps(
         value, ensure_ascii=ensure_ascii, default=list, **layout
     )

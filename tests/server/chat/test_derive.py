@@ -201,7 +201,7 @@ def test_the_thinking_switch_has_any_name(name, default, caplog):
 
 def template_with(call):
     return (
-        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
         "{% for c in m.tool_calls or [] %}{% set c = c.function %}" + call + "{% endfor %}"
         "<|im_end|>\n{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
     )
@@ -222,7 +222,7 @@ def template_with(call):
         (
             "{{ '<calls of=%d>' % loop.length if loop.first }}"
             "<c>{{ c.name }} {{ c.arguments | tojson }}</c>",
-            "would refuse",
+            "read as another",
         ),
     ],
 )
@@ -294,6 +294,15 @@ def test_calls_with_no_marker_or_with_the_name_again_at_their_end(call):
     assert "</weather>" not in text or not played.allows(text.replace("/weather", "/ring_bell"))
     assert Played(chat, tools=(WEATHER, BELL), tool_choice="required").reply(text).calls == calls
     assert not Played(chat, tools=(WEATHER, BELL), tool_choice="none").allows(text)
+
+
+def test_an_answer_that_starts_as_calls_do_is_still_an_answer():
+    framed = "{{ '<a>%s</a>' % (m.content or '') if m.role == 'assistant' else m.content }}"
+    source = template_with(f"<c>{AS_JSON}</c>").replace("{{ m.content or '' }}", framed)
+    played = Played(chat_in(template=source), tools=(BELL,), constraint=grammask.Regex(".*!"))
+    assert played.reply("<a></a>!</a>").content == "</a>!"
+    call = '<a></a><c>{"name": "ring_bell", "arguments": {}}</c>'
+    assert played.reply(call).calls == [("ring_bell", {})]
 
 
 def test_a_template_may_want_its_tools_and_calls_flat():

@@ -43,7 +43,10 @@ def prove(dialect: Dialect, write: Callable[[Sequence[PastCall]], str]) -> None:
     empty = LATER_CALL._replace(arguments={})
     tools = tuple(Tool(call.name, "", _schema_of(call.arguments)) for call in (awkward, empty))
     spec = reply_spec(Conversation((), tools), dialect, "", _compile)
-    runs = [[awkward] if dialect.calls.separator is None else [awkward, empty], [empty]]
+    both = [awkward] if dialect.calls.separator is None else [awkward, empty]
+    alone, closing = write([empty]), dialect.calls.closing
+    alone += "" if closing in alone else closing  # DeepSeek R1's template forgets it after one call
+    runs = [(both, write(both)), ([empty], alone)]
     leads = {"": spec.lead}
     if reasoning := dialect.reasoning:
         leads[THOUGHT] = reasoning.opening + THOUGHT + reasoning.closing + reasoning.gap
@@ -51,8 +54,8 @@ def prove(dialect: Dialect, write: Callable[[Sequence[PastCall]], str]) -> None:
     try:
         grammar = _compile(reply_constraint(spec) or grammask.FreeText())
         for thought, lead in leads.items():
-            for calls in runs:
-                text, matcher = lead + write(calls), grammar.matcher()
+            for calls, written in runs:
+                text, matcher = lead + written, grammar.matcher()
                 if not (matcher.advance_bytes(text.encode()) and matcher.can_end()):
                     raise NotDerived("the mask would refuse a call as the template writes it")
                 if _parse(spec, text) != (thought, "", [(c.name, c.arguments) for c in calls]):
