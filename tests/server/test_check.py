@@ -157,6 +157,20 @@ def test_a_chat_template_shows_what_was_learnt():
     assert any('off with thinking_mode="disabled"' in line for line in lines)
 
 
+def test_a_chat_template_may_leave_the_end_of_a_turn_to_the_model():
+    path = shared_path("more-templates/Mistral-Small-3.2-24B-Instruct-2506.jinja")
+    status, lines = check("--chat-template", path)
+    assert (status, lines[0]) == (0, "Dialect: mistral-small (as the template writes calls)")
+
+
+@pytest.mark.parametrize("source", ["{% break %}{{ 1 }}", "{{ " + "(" * 500], ids=["loop", "deep"])
+def test_a_chat_template_that_cannot_be_compiled_is_refused(tmp_path, source):
+    (path := tmp_path / "t.jinja").write_text(source)
+    status, [line] = check("--chat-template", path)
+    assert status == 2
+    assert "not valid Jinja" in line
+
+
 def test_a_gguf_file_of_any_name_shows_its_own_template(tmp_path):
     (blob := tmp_path / "sha256-1f0c").symlink_to(shared_path("vocab/qwen2.gguf"))
     status, lines = check("--chat-template", blob)

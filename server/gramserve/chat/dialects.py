@@ -343,7 +343,7 @@ def write_calls(form: Calls, calls: Sequence[PastCall]) -> str:
     written = (
         fill(form.heads[0], call, index)
         + " " * (form.whitespace == "flexible" and form.heads[0].endswith(":"))
-        + write_arguments(form.arguments, call.arguments)
+        + write_arguments(form.arguments, call.arguments, form.whitespace == "compact")
         + fill(form.tail, call, index)
         for index, call in enumerate(calls)
     )

@@ -58,7 +58,8 @@ class ReplySpec:
         thinking = self.thinking
         if thinking is None:
             return ()
-        return (thinking.opening, *(() if thinking.ends_any_message else (thinking.closing,)))
+        is_vague = thinking.ends_any_message or thinking.opening.startswith(thinking.closing)
+        return (thinking.opening,) if is_vague else (thinking.opening, thinking.closing)
 
     @cached_property
     def has_loose_gap(self) -> bool:

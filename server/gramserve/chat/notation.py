@@ -47,7 +47,7 @@ def markers_of(notation: Notation) -> list[str]:
     return [*dict.fromkeys(filter(None, texts))]
 
 
-def write_arguments(notation: Notation, arguments: dict[str, Any]) -> str:
+def write_arguments(notation: Notation, arguments: dict[str, Any], compact: bool = False) -> str:
     match notation:
         case Tagged():
             members = (_write_tagged(notation, *member) for member in arguments.items())
@@ -58,7 +58,7 @@ def write_arguments(notation: Notation, arguments: dict[str, Any]) -> str:
             return ", ".join(f"{k}={_write_python(v, to_json)}" for k, v in arguments.items())
         case BareKeys(quote):
             return _write_bare(quote, arguments)
-    return to_json(arguments)
+    return json.dumps(arguments, ensure_ascii=False, separators=(",", ":") if compact else None)
 
 
 def _write_tagged(tags: Tagged, key: str, value: Any) -> str:

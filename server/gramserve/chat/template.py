@@ -115,6 +115,8 @@ class Template:
         except jinja2.TemplateSyntaxError as error:
             message = f"The chat template is not valid Jinja, at line {error.lineno}: {error}"
             raise ChatError(message.splitlines()[0]) from error
+        except (SyntaxError, RecursionError) as error:  # Jinja leaves these to Python
+            raise ChatError(f"The chat template is not valid Jinja: {error.args[0]}") from error
 
     def render(self, variables: Mapping[str, Any]) -> str:
         try:

@@ -55,6 +55,9 @@ def recall_download(repo_id: str, quant: str | None) -> Path | None:
 def downloaded_ggufs(repo_id: str) -> dict[str, Path]:
     """The GGUF files that any program has fetched in full, by their names in the repository."""
     root = Path(constants.HF_HUB_CACHE, f"models--{repo_id.replace('/', '--')}")
+    if not root.exists():  # the hub ignores case, and the cache keeps the name as it was typed
+        alike = (each for each in root.parent.glob("*") if each.name.lower() == root.name.lower())
+        root = min(alike, default=root)
     main = root / "refs" / "main"
     current = os.fsdecode(main.read_bytes()).strip() if main.exists() else None
     # Of two files with one name, the later is kept: the main branch's, or else the newest.

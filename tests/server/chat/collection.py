@@ -8,10 +8,8 @@ from copy import deepcopy
 from functools import cache
 from itertools import product
 
-from jinja2.ext import loopcontrols
-from jinja2.sandbox import SandboxedEnvironment
-
 from gramserve.chat import Chat
+from tests.server.chat.support import plain_jinja
 from tests.server.scripted import ScriptedTokenizer
 from tests.shared import shared_path
 
@@ -51,24 +49,6 @@ def chat_of(name, rename=False):
     return Chat(ScriptedTokenizer(source_of(name, rename), (), (), ends_of(name, rename)))
 
 
-def _refuse(message):
-    raise ValueError(message)
-
-
-@cache
-def _compiled(source):
-    jinja = SandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols], optimized=False
-    )
-    jinja.filters["tojson"] = lambda value, ensure_ascii=False, **layout: json.dumps(
-        value, ensure_ascii=ensure_ascii, default=list, **layout
-    )
-    jinja.filters["from_json"] = json.loads
-    jinja.globals.update(raise_exception=_refuse, strftime_now=lambda _: "today", datetime="today")
-    jinja.globals.update(bos_token="<|endoftext|>", eos_token="<|im_end|>", functions="[]")
-    return jinja.from_string(re.sub(r"{%-? *(end)?generation *-?%}", "", source))
-
-
 def turn_of(source, question, calls=(), content="", thought="", **variables):
     """What a template writes after the question, for one turn. "" if it shows none of the calls."""
     tools = [
@@ -90,7 +70,7 @@ def turn_of(source, question, calls=(), content="", thought="", **variables):
         messages = [{"role": "user", "content": question}, turn]
         with suppress(Exception):  # a template takes only some of these shapes
             given = {"messages": messages, "tools": tools, "add_generation_prompt": False}
-            text = _compiled(source).render(deepcopy(given | variables)).partition(question)[2]
+            text = plain_jinja(source).render(deepcopy(given | variables)).partition(question)[2]
             is_whole = all(name in text for name, _ in calls[:1]) and content in text
             if is_whole and not (
                 blank is None and re.search(r"(?<![\w:= ])(None|null)\s*[<\[]", text[:200])

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
+from jinja2.ext import loopcontrols
+from jinja2.sandbox import SandboxedEnvironment
 
 import grammask
 from gramserve.chat import (
@@ -59,6 +61,25 @@ BELL = Tool("ring_bell", "Ring the bell")
 
 def template_source(name):
     return shared_path(f"templates/{name}.jinja").read_text(encoding="utf-8")
+
+
+def _refuse(message):
+    raise ValueError(message)
+
+
+@cache
+def plain_jinja(source):
+    """The template as Hugging Face runs it, with none of our code."""
+    jinja = SandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols], optimized=False
+    )
+    jinja.filters["tojson"] = lambda value, ensure_ascii=False, **layout: json.dumps(
+        value, ensure_ascii=ensure_ascii, default=list, **layout
+    )
+    jinja.filters["from_json"] = json.loads
+    jinja.globals.update(raise_exception=_refuse, strftime_now=lambda _: "today", datetime="today")
+    jinja.globals.update(bos_token="<|endoftext|>", eos_token="<|im_end|>", functions="[]")
+    return jinja.from_string(re.sub(r"{%-? *(end)?generation *-?%}", "", source))
 
 
 @cache

@@ -276,11 +276,12 @@ def listed(call, start="[", end="]"):
         listed(AS_JSON),
         listed(AS_JSON, '{"tool_calls": [', "]}"),
         listed(AS_PYTHON),
+        listed(AS_PYTHON.replace("', '", "','")),
         f"```json\n{AS_JSON}\n```",
         f"<{NAMED_TWICE}",
         f"<call {NAMED_TWICE}",
     ],
-    ids=["list", "object", "python", "fenced", "tag", "marked-tag"],
+    ids=["list", "object", "python", "tight", "fenced", "tag", "marked-tag"],
 )
 def test_calls_with_no_marker_or_with_the_name_again_at_their_end(call):
     source, calls = template_with(call), [("weather", {"city": "Oslo"}), ("ring_bell", {})]
@@ -328,9 +329,13 @@ def thinker_with(thought="", prompt=""):
             thinker_with("{{ '# Plan: %s# Reply\\n' % message.reasoning if message.reasoning }}"),
             "# Plan:Hm.# Reply\n24",
         ),
+        (
+            thinker_with("{{ '```plan%s```' % message.reasoning if message.reasoning }}"),
+            "```plan\nHm.\n```24",
+        ),
         (thinker_with(prompt="{{ '<reasoning>' if add_generation_prompt }}"), "Hm.</reasoning>24"),
     ],
-    ids=["own-key", "headings", "only-opened"],
+    ids=["own-key", "headings", "fenced", "only-opened"],
 )
 def test_reasoning_that_nobody_knows(source, reply):
     parsed = Played(chat_in(template=source)).reply(reply)
@@ -342,6 +347,19 @@ def test_a_switch_may_change_only_the_start_of_the_prompt(name):
     chat = chat_in(template="{{ 'Think.' if " + name + " else 'Be quick.' }}" + THINKER)
     assert not chat.findings.thinks_by_default
     assert chat.prepare(Conversation(QUESTION, reasoning_effort="low")).text.startswith("Think.")
+
+
+@pytest.mark.parametrize("name", ["disable_thinking", "no_think"])
+def test_a_switch_may_be_named_for_its_off(name):
+    chat = chat_in(template="{{ 'Be quick.' if " + name + " }}" + THINKER)
+    turns = (Conversation(QUESTION, reasoning_effort=each) for each in (None, "low", "none"))
+    assert ["Be quick." in chat.prepare(turn).text for turn in turns] == [False, False, True]
+
+
+def test_calls_that_we_write_have_the_templates_spacing():
+    compact = "<c>{{ c.name }}{{ c.arguments | tojson(separators=(',', ':')) }}</c>"
+    played = Played(chat_in(template=template_with(compact)), tools=(WEATHER,))
+    assert '<c>tool_name{"parameter":"value"}</c>' in played.turn.text
 
 
 def test_an_id_may_be_the_only_mention_of_the_tool():

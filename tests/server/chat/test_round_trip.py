@@ -1,12 +1,10 @@
 """Each dialect against two oracles: its model's own template, and jsonschema."""
 
-import json
 import random
 from dataclasses import replace
 
 import jsonschema
 import pytest
-from jinja2.sandbox import SandboxedEnvironment
 
 from gramserve.chat import DIALECTS, ArgumentOptions, Tool
 from gramserve.chat.dialects import PastCall, write_calls
@@ -20,6 +18,7 @@ from tests.server.chat.support import (
     check_markers_in_any_order,
     cuts,
     parse,
+    plain_jinja,
     template_source,
 )
 
@@ -65,19 +64,13 @@ CALLING_TEMPLATES = [name for name, (dialect, _) in TEMPLATES.items() if dialect
 
 def as_the_template_writes(name, calls):
     """The assistant's turn, rendered by plain Jinja with none of our code."""
-    jinja = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-    jinja.filters["tojson"] = lambda value, **_: json.dumps(value, ensure_ascii=False)
-    source = template_source(name).replace("{%- generation -%}", "")
-    template = jinja.from_string(source.replace("{%- endgeneration -%}", ""))
     user = {"role": "user", "content": "What now?"}
     made = [
         {"id": f"abcdefgh{i}", "type": "function", "function": {"name": tool, "arguments": given}}
         for i, (tool, given) in enumerate(calls)
     ]
-    text = template.render(
+    text = plain_jinja(template_source(name)).render(
         messages=[user, {"role": "assistant", "content": "", "tool_calls": made}],
-        eos_token="<|im_end|>",
-        strftime_now=lambda _: "today",
     )
     turn = text[text.rindex("What now?") :]
     form = chat_for(name).dialect.calls

@@ -26,7 +26,7 @@ def test_a_cached_model_is_found(hub, monkeypatch, capsys, how):
     if how == "down":
         hub.shutdown()
         hub.server_close()
-    assert str(resolve_model(REPO)) == whole
+    assert str(resolve_model(REPO)) == str(resolve_model(REPO.upper())) == whole
     assert str(resolve_model(f"{REPO}:UD-Q4_K_XL")) == split
     assert "Using m-Q8_0.gguf from Hugging Face's cache" in capsys.readouterr().err
 

@@ -41,7 +41,8 @@ def find_notation(write: Write, atoms: Atoms) -> tuple[Notation, Whitespace]:
     if re.search(pattern_of(None, _PAIR), text):
         return None, "flexible"
     if re.search(pattern_of(PythonKeywords(), _PAIR), text):
-        return PythonKeywords(), "single_line"
+        is_spaced = f" {LATER_KEY}" in text
+        return PythonKeywords(), "single_line" if is_spaced else "flexible"
 
     found = re.fullmatch(
         f"(.*?){KEY}(.*?){TEXT}(.*?){LATER_KEY}.*{LATER_TEXT}(.*)", text, re.DOTALL
@@ -64,7 +65,7 @@ def pattern_of(notation: Notation, arguments: dict[str, Any]) -> str:
     if notation is None:
         return r"\s*".join(map(re.escape, re.findall(r'"\w+"|\S', written)))
     if isinstance(notation, PythonKeywords):
-        return re.sub("['\"]", "['\"]", re.escape(written))
+        return re.sub("['\"]", "['\"]", re.escape(written)).replace(" ", " ?")
     return re.escape(written)
 
 

@@ -49,9 +49,10 @@ def find_calls(write: Write, write_past: Write, atoms: Atoms, others: Sequence[s
     calls = replace(calls, arguments=notation, whitespace=whitespace)
     if not write([CALL._replace(id="call_1")]):
         calls = replace(calls, id_pattern=SHORT_ID)
-    past_end = _fixed_texts(write_past, notation)[-1]
-    if ID in past_end and ID not in end:
-        calls = replace(calls, other_tail=past_end.partition(tail + calls.closing)[0] + tail)
+    # Once a call has its result, the template may write its id before the tail.
+    before_tail = tail and _fixed_texts(write_past, notation)[-1].partition(end)[0]
+    if ID in before_tail and ID not in end:
+        calls = replace(calls, other_tail=before_tail + tail)
     return _with_opening(calls, start.removesuffix(head), atoms, others)
 
 

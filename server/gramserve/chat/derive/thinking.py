@@ -25,6 +25,7 @@ from gramserve.chat.renderer import Renderer
 
 OF_THINKING = re.compile("think|thought|reason")  # in the name of a variable, a key or a tag
 _YES_OR_NO = re.compile(r"(enable|use|with)_(think|reason)\w*|(thinking|reasoning)(_enabled)?")
+_NO_OR_YES = re.compile(r"(disable|no|skip|without)_?(think|reason)\w*")
 _ON, _OFF = {"enable_thinking": True, "thinking": True}, {"enable_thinking": False}
 _EFFORTS = ("low", "medium", "high")
 _CLOSING_TAG = re.compile(r"[^\w\s]/\S+")
@@ -186,9 +187,10 @@ def find_switch(renderer: Renderer, reasoning: Reasoning | None) -> Switch:
         return sample(renderer, [USER], **variables)
 
     template = renderer.template
-    for name in ("enable_thinking", "thinking", *filter(_YES_OR_NO.fullmatch, template.names)):
+    flags = ("enable_thinking", "thinking", *filter(_YES_OR_NO.fullmatch, template.names))
+    for name in (*flags, *filter(_NO_OR_YES.fullmatch, template.names)):
         if len({"", prompt({name: True}), prompt({name: False})}) == 3:
-            return Switch({name: True}, {name: False})
+            return Switch({name: name in flags}, {name: name not in flags})
     if reasoning is None:
         return Switch({}, {})
 
