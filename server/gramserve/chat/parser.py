@@ -16,7 +16,13 @@ import grammask
 from gramserve.chat.arguments import read_arguments
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Reasoning
-from gramserve.chat.grammar import BLANKS, MAX_BLANKS, ReplySpec, answer_constraint, calls_constraint
+from gramserve.chat.grammar import (
+    BLANKS,
+    MAX_BLANKS,
+    ReplySpec,
+    answer_constraint,
+    calls_constraint,
+)
 
 _LINE_ENDS = ("", "\n", "\n\n")  # that set a marker apart, and are no part of the text before it
 
@@ -113,7 +119,7 @@ class _Reading:
             if not marker:
                 cursor.put_back(blanks)
                 return None
-            if marker == thinking.closing:
+            if marker != thinking.opening:
                 return thinking.empty_gap
 
         yield from self._skip("\n")

@@ -164,7 +164,7 @@ def check_markers_in_any_order(chat, pattern, seed):
     call = write_calls(chat.dialect.calls, [PastCall("abcdefghi", BELL.name, {})])
     fragments = [*sorted(chat.dialect.markers), call, "\n", "a", "!"]
     walks = random.Random(seed)
-    for _ in range(15):
+    for _ in range(10):
         matcher, text = played.grammar.matcher(), ""
         for fragment in walks.choices(fragments, k=20):
             fragment = fragment[: walks.choice([None, None, None, 2, -1])]

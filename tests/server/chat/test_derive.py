@@ -333,9 +333,10 @@ def thinker_with(thought="", prompt=""):
             thinker_with("{{ '```plan%s```' % message.reasoning if message.reasoning }}"),
             "```plan\nHm.\n```24",
         ),
+        (thinker_with("{{ '<a>%s<a>' % message.thought if message.thought }}"), "<a>Hm.<a>24"),
         (thinker_with(prompt="{{ '<reasoning>' if add_generation_prompt }}"), "Hm.</reasoning>24"),
     ],
-    ids=["own-key", "headings", "fenced", "only-opened"],
+    ids=["own-key", "headings", "fenced", "one-marker", "only-opened"],
 )
 def test_reasoning_that_nobody_knows(source, reply):
     parsed = Played(chat_in(template=source)).reply(reply)

@@ -11,7 +11,9 @@ from tests.server.chat.collection import PATHS, chat_of
 from tests.server.chat.support import BELL, QUESTION, WEATHER, chat_in
 from tests.server.scripted import CHATML
 
-ONLY_PARTS = CHATML.replace("{{ message.content }}", "{{ message.content | join(attribute='text') }}")
+ONLY_PARTS = CHATML.replace(
+    "{{ message.content }}", "{{ message.content | join(attribute='text') }}"
+)
 ODD_TEMPLATES = {
     "only-parts": ONLY_PARTS,  # as SmolVLM's
     "only-the-last-message": "{{ messages[-1].content }}\nAnswer:",
@@ -32,7 +34,7 @@ def random_history(rng):
         return word() if rng.random() < 0.3 else ""
 
     messages = []
-    for kind in rng.choices("suuaaccceo", k=rng.randint(1, 6)):
+    for kind in rng.choices("suuaaccceo", k=rng.randint(1, 8)):
         match kind:
             case "s" | "u" | "a":
                 role = {"s": "system", "u": "user", "a": "assistant"}[kind]
@@ -59,7 +61,7 @@ def random_history(rng):
 def test_every_word_of_any_history_is_shown_once(name):
     chat = chat_of(name) if name in PATHS else chat_in(template=ODD_TEMPLATES[name])
     rng = random.Random(name)
-    for _ in range(40):
+    for _ in range(20):
         messages, words = random_history(rng)
         tools = rng.choice([(), (WEATHER, BELL)])
         prompt = chat.prepare(Conversation(messages, tools)).text

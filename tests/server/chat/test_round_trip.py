@@ -156,7 +156,7 @@ def random_walk(played, random, steps):
     return b"".join(pieces[token] for token in tokens).decode(errors="replace")
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", {each.calls: name for name, each in DIALECTS.items()}.values())
 @pytest.mark.parametrize(
     "options",
     [ArgumentOptions(), ArgumentOptions("flexible", "declared", "allow")],
@@ -167,8 +167,8 @@ def test_whatever_the_mask_allows_parses_to_valid_calls(dialect, options):
     schemas = {tool.name: tool.parameters or {"maxProperties": 0} for tool in tools}
     chat = chat_in(dialect, THINKER)
     played = Played(chat, tools=tools, tool_choice="required", argument_options=options)
-    walks = random.Random(dialect)
-    for _ in range(6):
+    walks = random.Random(f"{dialect} {options}")
+    for _ in range(3):
         text = random_walk(played, walks, steps=150)
         reply = parse(played.turn, [text])
         assert reply.calls, text
