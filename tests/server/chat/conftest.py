@@ -7,6 +7,6 @@ import pytest
 def rare_collections():
     """These tests keep hundreds of templates, which the collector would search again and again."""
     before = gc.get_threshold()
-    gc.set_threshold(2_000_000)
+    gc.set_threshold(500_000)
     yield
     gc.set_threshold(*before)
