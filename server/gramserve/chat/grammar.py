@@ -58,7 +58,8 @@ class ReplySpec:
         thinking = self.thinking
         if thinking is None:
             return ()
-        return (thinking.opening, *(() if thinking.ends_any_message else (thinking.closing,)))
+        is_vague = thinking.ends_any_message or thinking.opening.startswith(thinking.closing)
+        return (thinking.opening,) if is_vague else (thinking.opening, thinking.closing)
 
     @cached_property
     def has_loose_gap(self) -> bool:
@@ -119,8 +120,11 @@ class ReplySpec:
 def _starts(calls: Calls, names: tuple[str, ...]) -> tuple[str, ...]:
     if names and calls.opening:
         return (calls.opening,)
-    heads = (head.replace(NAME, name) for name in names for head in calls.heads)
-    return tuple(PLACEHOLDER.split(head)[0] for head in heads)
+    return tuple(PLACEHOLDER.split(head)[0] for name in names for head in _first_heads(calls, name))
+
+
+def _first_heads(calls: Calls, name: str) -> list[str]:
+    return [calls.before_first + head.replace(NAME, name) for head in calls.heads]
 
 
 def _triggers(dialect: Dialect, names: tuple[str, ...]) -> dict[str, str]:
@@ -242,6 +246,13 @@ def calls_constraint(spec: ReplySpec) -> grammask.Constraint:
     return _sequence(wrapper, _call(spec), _after_a_call(spec))
 
 
+def answer_constraint(spec: ReplySpec) -> grammask.Constraint:
+    dialect = spec.dialect
+    ending = _optional(dialect.turn_end, dialect.turn_end + dialect.after_turn_end)
+    text = _sequence(spec.answer, ending) if spec.answer else _prose(spec, ())
+    return _sequence(dialect.answer_opening, text)
+
+
 def _thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
     body = _body(spec, thinking.gap)
     if spec.has_loose_gap and not spec.is_prose:
@@ -256,16 +267,12 @@ def _thought(spec: ReplySpec, thinking: Reasoning) -> grammask.Constraint:
 
 
 def _body(spec: ReplySpec, lead: str, never: tuple[str, ...] = ()) -> grammask.Constraint:
-    dialect = spec.dialect
     if spec.must_call:
         return _sequence(lead, calls_constraint(spec))
     if spec.is_prose:  # free text covers white space, and lets the model choose its own
         return _sequence("" if lead.isspace() else lead, _prose(spec, never))
-    ending = _optional(dialect.turn_end, dialect.turn_end + dialect.after_turn_end)
-    text = _sequence(spec.answer, ending) if spec.answer else _prose(spec, ())
-    answer = _sequence(dialect.answer_opening, text)
     calls = (_sequence(_preamble(spec), calls_constraint(spec)),) if spec.tools else ()
-    return _sequence(lead, _any_of(*calls, answer))
+    return _sequence(lead, _any_of(*calls, answer_constraint(spec)))
 
 
 def _preamble(spec: ReplySpec) -> Part:
@@ -296,12 +303,11 @@ def _triggered_calls(spec: ReplySpec, triggers: Mapping[str, str]) -> dict[str, 
             trigger: _sequence(wrapper[len(start) :], _call(spec, start[len(wrapper) :]), rest)
             for trigger, start in triggers.items()
         }
-    tail, following = _tail(calls), {}
+    following = {}
     for name, arguments in spec.tools.items():
-        from_arguments = _sequence(arguments, tail, rest)
-        for head, start in zip(calls.heads, _starts(calls, (name,)), strict=True):
-            unwritten = _fixed(calls, head.replace(NAME, name).removeprefix(start))
-            following[start] = _sequence(unwritten, from_arguments)
+        from_arguments = _sequence(arguments, _tail(calls, name), rest)
+        for head, start in zip(_first_heads(calls, name), _starts(calls, (name,)), strict=True):
+            following[start] = _sequence(_fixed(calls, head.removeprefix(start)), from_arguments)
     return {trigger: following[start] for trigger, start in triggers.items()}
 
 
@@ -313,8 +319,8 @@ def _call(spec: ReplySpec, written: str = "") -> grammask.Constraint:
         heads = (head.replace(NAME, name).removeprefix(written) for head in calls.heads)
         return _any_of(*(_fixed(calls, head) for head in heads))
 
-    options = (_sequence(head_of(name), arguments) for name, arguments in spec.tools.items())
-    return _sequence(_any_of(*options), _tail(calls))
+    tools = spec.tools.items()
+    return _any_of(*(_sequence(head_of(name), given, _tail(calls, name)) for name, given in tools))
 
 
 def _after_a_call(spec: ReplySpec) -> grammask.Constraint:
@@ -331,8 +337,9 @@ def _after_a_call(spec: ReplySpec) -> grammask.Constraint:
     return _sequence(more, calls.closing, _optional(*endings))
 
 
-def _tail(calls: Calls) -> Part:
-    return _any_of(*(_fixed(calls, tail) for tail in calls.tails))
+def _tail(calls: Calls, name: str) -> Part:
+    tails = [_fixed(calls, tail.replace(NAME, name)) for tail in calls.tails]
+    return tails[0] if len(tails) == 1 else _any_of(*tails)
 
 
 def _fixed(calls: Calls, text: str) -> Part:
