@@ -9,7 +9,7 @@ MODELS ?= build/models
 GRANITE := $(MODELS)/granite-4.0-350m-Q8_0.gguf
 SMOLLM3 := $(MODELS)/SmolLM3-3B-Q4_K_M.gguf
 
-.PHONY: run test test-clients test-models test-architectures lint models
+.PHONY: run test test-clients test-models test-architectures test-transformers lint models
 .PHONY: bench walk-masks bench-masks bench-tools bench-values
 .PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
@@ -27,6 +27,9 @@ test-models: .venv/.installed-dev models
 
 test-architectures: .venv/.installed-dev build/blueprints
 	$(BIN)/pytest tests/models/check_architectures.py $(ARGS)
+
+test-transformers: build/transformers
+	PYTHONPATH=grammars $</bin/pytest tests/engines/check_transformers.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -130,6 +133,11 @@ build/blueprints: tests/models/blueprints.cpp constraints.txt | $(LLAMA_CPP)
 build/converter:
 	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge \
 		python=3.12 pytorch-cpu transformers sentencepiece protobuf
+
+# grammask alone, with no llama.cpp. pip would fetch CUDA with torch.
+build/transformers:
+	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge \
+		python=3.12 pytorch-cpu transformers=5.17 numba referencing regex jsonschema pytest
 
 $(GRANITE): | $(LLAMA_CPP) build/converter
 	sh benchmarks/get-model.sh $| ibm-granite/granite-4.0-350m Q8_0 $@

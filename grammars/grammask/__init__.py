@@ -34,6 +34,7 @@ from grammask.constraints import (
 )
 from grammask.errors import ConstraintError, Remark, TooComplex, Unsatisfiable
 from grammask.limits import Limits
+from grammask.logits import apply_bitmask
 from grammask.tokens.matcher import Matcher
 from grammask.tokens.vocabulary import Vocabulary
 
@@ -66,5 +67,6 @@ __all__ = [
     "Unsatisfiable",
     "Vocabulary",
     "Word",
+    "apply_bitmask",
     "compile",
 ]

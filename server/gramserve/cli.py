@@ -179,16 +179,26 @@ def check(
         Path | None, typer.Option(help="A Jinja file, tokenizer_config.json or GGUF file.")
     ] = None,
     text: Annotated[str | None, typer.Option(help="A text to check against it.")] = None,
+    against: Annotated[
+        str | None, typer.Option(help="A second regex: show where the two differ.")
+    ] = None,
+    dot: Annotated[
+        bool, typer.Option("--dot", help="Print only the regex's DFA, for Graphviz.")
+    ] = False,
     samples: Annotated[int, typer.Option(min=0, max=1000, help="Sample outputs to print.")] = 3,
     seed: Annotated[int, typer.Option(help="For the samples.")] = 0,
 ) -> None:
     """Say what a constraint allows, or what is learnt from a chat template. Needs no model."""
-    from gramserve.check import print_report, print_template_report
+    from gramserve.check import print_graph, print_report, print_template_report
 
     if [schema, regex, grammar, chat_template].count(None) != 3:
         raise typer.BadParameter(
             "give exactly one of --schema, --regex, --grammar and --chat-template"
         )
+    if regex is None and (dot or against is not None):
+        raise typer.BadParameter("--dot and --against need --regex")
+    if dot and (text, against) != (None, None):
+        raise typer.BadParameter("--dot prints only the graph, so it takes no --text or --against")
     if chat_template is not None:
         if text is not None:
             raise typer.BadParameter("--text is checked against a constraint, not a template")
@@ -201,8 +211,10 @@ def check(
     elif grammar is not None:
         source = _text("--grammar", grammar, is_inline="::=" in grammar)
         is_fine = print_report("grammar", source, text, samples, seed)
+    elif dot:
+        is_fine = print_graph(regex or "")
     else:
-        is_fine = print_report("regex", regex or "", text, samples, seed)
+        is_fine = print_report("regex", regex or "", text, samples, seed, against)
     if not is_fine:
         raise typer.Exit(1)
 

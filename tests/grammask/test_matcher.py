@@ -62,6 +62,7 @@ def test_the_public_names():
             "Unsatisfiable",
             "Vocabulary",
             "Word",
+            "apply_bitmask",
             "compile",
         ]
     )

@@ -57,10 +57,8 @@ def test_the_first_refused_byte_is_shown_with_what_was_expected():
 
 def test_a_text_that_is_cut_short_or_whole():
     assert check("--regex", "ab", "--text", "a")[1][-4] == "The text ends too early at byte 1:"
-    assert check("--regex", "ab", "--text", "ab", "--samples", 0) == (
-        0,
-        ["It can be enforced.", "The text is allowed."],
-    )
+    status, lines = check("--regex", "ab", "--text", "ab")
+    assert (status, lines[-1]) == (0, "The text is allowed.")
 
 
 def test_a_grammar_may_name_tokens(tmp_path):
@@ -119,6 +117,10 @@ def test_terminal_controls_stay_text():
     [
         ([], "exactly one"),
         (["--regex", "a", "--schema", "{}"], "exactly one"),
+        (["--schema", "{}", "--dot"], "need --regex"),
+        (["--grammar", 'root ::= "a"', "--against", ""], "need --regex"),
+        (["--regex", "a", "--dot", "--text", ""], "only the graph"),
+        (["--regex", "a", "--dot", "--against", "b"], "only the graph"),
         (["--schema", "missing.json"], "cannot read"),
         (["--schema", "{'type': 'string'}"], "not valid JSON"),
     ],

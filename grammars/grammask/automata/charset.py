@@ -26,6 +26,10 @@ def ranges(chars: CharSet) -> Iterator[tuple[int, int]]:
     return ((chars[i], chars[i + 1] - 1) for i in range(0, len(chars), 2))
 
 
+def size(chars: CharSet) -> int:
+    return sum(chars[1::2]) - sum(chars[::2])
+
+
 def contains(chars: CharSet, code: int) -> bool:
     return bisect_right(chars, code) % 2 == 1
 

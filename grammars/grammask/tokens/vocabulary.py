@@ -1,8 +1,10 @@
 """A model's tokens."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
 
 from grammask.automata.alphabet import alphabet_of
+from grammask.tokens.huggingface import HuggingFaceTokenizer
 from grammask.tokens.scans import ScanCache
 from grammask.tokens.trie import Trie
 
@@ -32,6 +34,18 @@ class Vocabulary:
         )
         self._alphabet = alphabet_of(self.pieces)
         self._scans = ScanCache(Trie(self.pieces), self.pieces, self.eos_ids)
+
+    @classmethod
+    def from_huggingface(
+        cls, tokenizer: Any, *, eos_ids: int | Iterable[int] | None = None, size: int | None = None
+    ) -> Self:
+        """From a tokenizer of `transformers` or `tokenizers`: byte-level BPE or SentencePiece.
+
+        `eos_ids` are the tokens that end a reply, by default the tokenizer's `eos_token_id`.
+        `size` is the number of the model's logits, by default that of the tokenizer's tokens.
+        """
+        read = HuggingFaceTokenizer(tokenizer, eos_ids, size)
+        return cls(read.pieces, read.eos_ids, read.added_tokens, read.encode)
 
     def __len__(self) -> int:
         return len(self.pieces)

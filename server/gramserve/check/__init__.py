@@ -1,10 +1,12 @@
 """`gramserve check`: what a constraint allows, or a chat template shows, with no model."""
 
+import json
 import os
 import random
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
@@ -12,8 +14,9 @@ import typer
 from rich.cells import cell_len
 
 import grammask
-from gramserve.check import template
+from gramserve.check import dot, template
 from gramserve.check.checker import Checker
+from gramserve.check.dfa import Dfa
 from gramserve.check.places import index_of
 from gramserve.protocols.body import Closed, validate_fields
 from gramserve.protocols.errors import RequestError
@@ -48,8 +51,10 @@ _READERS: dict[Kind, Callable[[str], grammask.Constraint]] = {
 }
 
 
-def print_report(kind: Kind, source: str, text: str | None, samples: int, seed: int) -> bool:
-    """Returns whether the constraint can be enforced, and allows the text if there is one."""
+def print_report(
+    kind: Kind, source: str, text: str | None, samples: int, seed: int, against: str | None = None
+) -> bool:
+    """Returns whether the constraint can be enforced, allows `text`, and could be compared."""
     try:
         constraint = _READERS[kind](source)
         checker = Checker(constraint)
@@ -59,12 +64,27 @@ def print_report(kind: Kind, source: str, text: str | None, samples: int, seed: 
         for note in checker.compiled.notes:
             _say(f"Note: {note}")
         _print_samples(_as_served(constraint) or checker, samples, random.Random(seed))
-        return text is None or _print_verdict(checker, os.fsencode(text))
+        if kind == "regex":
+            _print_dfa(source)
+        is_compared = against is None or _print_differences(source, against)
+        return (text is None or _print_verdict(checker, os.fsencode(text))) and is_compared
     except grammask.ConstraintError as error:
-        _say(f"It cannot be enforced: {error}")
-        if error.location is not None:
-            _show_line(source, index_of(error.location, source))
+        _print_refusal("It", error, source)
         return False
+
+
+def print_graph(pattern: str) -> bool:
+    """Returns whether there is a graph. Nothing else goes to standard output."""
+    try:
+        [dfa] = Dfa.of(pattern)
+    except grammask.ConstraintError as error:
+        typer.echo(_visible(f"Error: the DFA cannot be drawn: {error}"), err=True)
+        return False
+    minimal = dfa.minimal()
+    if minimal is None:
+        typer.echo("Note: this DFA may not be minimal; minimising it is past the budget.", err=True)
+    typer.echo("\n".join(dot.graph(minimal or dfa)).encode())  # Graphviz reads UTF-8
+    return True
 
 
 def print_template_report(path: Path) -> bool:
@@ -90,6 +110,56 @@ def _print_samples(checker: Checker, count: int, rng: random.Random) -> None:
             _say(f"Sample: {sample}")
     except grammask.TooComplex:
         _say("No samples: its texts are too long, or too costly, to make up.")
+
+
+def _print_dfa(pattern: str) -> None:
+    try:
+        [dfa] = Dfa.of(pattern)
+    except grammask.TooComplex as error:
+        _say(f"Its whole DFA is past the budget ({error}). Masks do not need it.")
+        return
+    if minimal := dfa.minimal():
+        states, edges = _counted(len(minimal), "state"), _counted(len(minimal.edges()), "edge")
+        _say(f"Its minimal DFA has {states} and {edges}.")
+    else:
+        _say(f"Its minimal DFA has at most {len(dfa):,} states; minimising it is past the budget.")
+    if extent := dfa.extent():
+        texts, longest = _counted(extent.texts, "text"), _counted(extent.longest, "character")
+        _say(f"Its language is finite: {texts}, of up to {longest}.")
+    else:
+        _say("Its language is infinite.")
+
+
+def _counted(number: int, noun: str) -> str:
+    shown = f"{number:,}" if number < 10**15 else f"about {Decimal(number):.1e}"
+    return f"{shown} {noun}{'s' * (number != 1)}"
+
+
+def _print_differences(pattern: str, against: str) -> bool:
+    try:
+        Checker(grammask.Regex(against))
+    except grammask.ConstraintError as error:
+        _print_refusal("--against", error, against)
+        return False
+    try:
+        ours, theirs = Dfa.of(pattern, against)
+        only_ours, only_theirs = ours.shortest_outside(theirs), theirs.shortest_outside(ours)
+    except grammask.TooComplex as error:
+        _say(f"Comparing them is past the budget ({error}).")
+        return False
+    if only_ours is None and only_theirs is None:
+        _say("The two allow the same texts.")
+        return True
+    for flag, text in (("--regex", only_ours), ("--against", only_theirs)):
+        shown = "nothing" if text is None else json.dumps(text, ensure_ascii=False)
+        _say(f"Only {flag} allows: {shown}")
+    return True
+
+
+def _print_refusal(subject: str, error: grammask.ConstraintError, source: str) -> None:
+    _say(f"{subject} cannot be enforced: {error}")
+    if error.location is not None:
+        _show_line(source, index_of(error.location, source))
 
 
 def _print_verdict(checker: Checker, text: bytes) -> bool:
