@@ -28,8 +28,9 @@ test-models: .venv/.installed-dev models
 test-architectures: .venv/.installed-dev build/blueprints
 	$(BIN)/pytest tests/models/check_architectures.py $(ARGS)
 
-test-transformers: build/transformers
-	PYTHONPATH=grammars $</bin/pytest tests/engines/check_transformers.py $(ARGS)
+test-transformers: build/extras/.installed
+	PYTHONPATH=grammars:$(<D) build/converter/bin/python -m pytest \
+		tests/engines/check_transformers.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -134,10 +135,12 @@ build/converter:
 	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge \
 		python=3.12 pytorch-cpu transformers sentencepiece protobuf
 
-# grammask alone, with no llama.cpp. pip would fetch CUDA with torch.
-build/transformers:
-	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge \
-		python=3.12 pytorch-cpu transformers=5.17 numba referencing regex jsonschema pytest
+# What the converter's environment lacks to run grammask and its tests.
+build/extras/.installed: constraints.txt | build/converter
+	rm -rf $(@D)
+	build/converter/bin/python -m pip install --quiet --constraint $< --target $(@D) \
+		numba referencing jsonschema pytest
+	@touch $@
 
 $(GRANITE): | $(LLAMA_CPP) build/converter
 	sh benchmarks/get-model.sh $| ibm-granite/granite-4.0-350m Q8_0 $@

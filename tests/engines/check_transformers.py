@@ -1,6 +1,6 @@
 """The transformers example in docs/engines.md, and what else needs torch.
 
-`make test-transformers` runs this in an environment of its own.
+`make test-transformers` runs this in the environment that has torch.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import grammask
 from tests.engines.examples import run_example
@@ -27,6 +27,23 @@ def example():
         return run_example("transformers") | {"printed": printed.getvalue()}
 
 
+def replies(example, pattern, prompts, **options):
+    tokenizer = example["tokenizer"]
+    inputs = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
+    start = inputs.input_ids.shape[1]
+    grammar = grammask.compile(grammask.Regex(pattern), example["vocabulary"])
+    torch.manual_seed(0)
+    output = example["model"].generate(
+        **inputs,
+        **options,
+        logits_processor=[example["constrained"](grammar, start)],
+        max_new_tokens=20,
+        pad_token_id=0,
+    )
+    assert output.max() < len(tokenizer)
+    return tokenizer.batch_decode(output[:, start:], skip_special_tokens=True)
+
+
 def test_the_example_obeys_its_schema(example):
     jsonschema.validate(json.loads(example["printed"]), example["schema"])
 
@@ -37,33 +54,32 @@ def test_the_example_obeys_its_schema(example):
     ids=["sampling", "beams"],
 )
 def test_the_processor_serves_a_batch(example, search):
-    tokenizer, pattern = example["tokenizer"], "[xé🦉]{1,3}-[0-9]"
-    inputs = tokenizer(["Hi", "The sky is"], padding=True, padding_side="left", return_tensors="pt")
-    start = inputs.input_ids.shape[1]
-    grammar = grammask.compile(grammask.Regex(pattern), example["vocabulary"])
-    torch.manual_seed(0)
-    output = example["model"].generate(
-        **inputs,
-        **search,
-        logits_processor=[example["Constrained"](grammar, start)],
-        num_return_sequences=3,
-        max_new_tokens=20,
-        pad_token_id=0,
-    )
-    replies = tokenizer.batch_decode(output[:, start:], skip_special_tokens=True)
-    assert len(replies) == 6 and all(re.fullmatch(pattern, reply) for reply in replies), replies
+    pattern = "[xé🦉]{1,3}-[0-9]"
+    texts = replies(example, pattern, ["Hi", "The sky is"], num_return_sequences=3, **search)
+    assert len(texts) == 6 and all(re.fullmatch(pattern, text) for text in texts), texts
 
 
-@pytest.mark.parametrize(
-    ("option", "error"),
-    [({"min_new_tokens": 9}, RuntimeError), ({"prompt_lookup_num_tokens": 3}, KeyError)],
-)
-def test_an_option_that_the_processor_cannot_follow_is_an_error(example, option, error):
-    inputs = example["tokenizer"]([" one two one two"], return_tensors="pt")
-    grammar = grammask.compile(grammask.Choice([" one two"]), example["vocabulary"])
-    processor = example["Constrained"](grammar, inputs.input_ids.shape[1])
-    with pytest.raises(error):
-        example["model"].generate(**inputs, **option, logits_processor=[processor])
+def test_the_processor_follows_drafts_that_are_taken_back(example):
+    pattern = " one two [0-9]{3}"
+    [reply] = replies(example, pattern, [" one two three one two"], prompt_lookup_num_tokens=4)
+    assert re.fullmatch(pattern, reply)
+
+
+def test_an_option_that_bans_every_allowed_token_is_an_error(example):
+    with pytest.raises(RuntimeError, match="bans every allowed token"):
+        replies(example, "a", ["Hi"], min_new_tokens=3)
+
+
+def test_a_model_may_have_more_logits_than_tokens(example):
+    tokenizer = example["tokenizer"]
+    shape = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = LlamaConfig(vocab_size=len(tokenizer) + 1001, num_hidden_layers=1, **shape)
+    padded = example | {
+        "model": LlamaForCausalLM(config),
+        "vocabulary": grammask.Vocabulary.from_huggingface(tokenizer, size=config.vocab_size),
+    }
+    texts = replies(padded, ".{3}", ["Hi"], do_sample=True, top_k=0, num_return_sequences=20)
+    assert [len(text) for text in texts] == [3] * 20
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "google-t5/t5-small"])

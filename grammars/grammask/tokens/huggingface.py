@@ -30,13 +30,13 @@ class HuggingFaceTokenizer:
                 "expected a tokenizers.Tokenizer, or a transformers tokenizer that is backed by"
                 f" one, not {type(tokenizer).__name__}"
             )
+        spec = json.loads(backend.to_str())
+        self.pieces = _pieces(spec, size)
         self.eos_ids = _ids(
             getattr(tokenizer, "eos_token_id", None) if eos_ids is None else eos_ids
         )
         if not self.eos_ids:
             raise ValueError("no token ends a reply; give eos_ids")
-        spec = json.loads(backend.to_str())
-        self.pieces = _pieces(spec, size)
         self.added_tokens: dict[str, int] = {
             token["content"]: token["id"]
             for token in spec["added_tokens"]
