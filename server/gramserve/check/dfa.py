@@ -17,9 +17,9 @@ from interegular import fsm
 from grammask import TooComplex
 from grammask.automata import charset
 from grammask.automata.charset import CharSet
-from grammask.export import WholeDfa, whole_dfa
+from grammask.export import whole_dfas
 
-MOST_STATES = 2_000
+_MOST_STATES = 2_000
 _MOST_WORK = 40_000_000  # comparisons of states; a second or two
 
 
@@ -39,15 +39,12 @@ class Dfa:
     @classmethod
     def of(cls, *patterns: str) -> list[Dfa]:
         """Their DFAs, over the same symbols. Raises `grammask.ConstraintError`."""
-        exported = [whole_dfa(pattern, MOST_STATES) for pattern in patterns]
-        sets = tuple({chars: None for dfa in exported for edges in dfa.edges for chars in edges})
-        blocks = sorted(charset.partition(sets), key=lambda block: _legibility(block[0]))
-        symbols: defaultdict[CharSet, list[int]] = defaultdict(list)
-        for symbol, (_, owners) in enumerate(blocks):
-            for owner in owners:
-                symbols[sets[owner]].append(symbol)
-        classes = [chars for chars, _ in blocks]
-        return [cls(_machine(dfa, symbols, len(classes)), classes) for dfa in exported]
+        dfas = whole_dfas(patterns, _MOST_STATES)
+        alphabet = fsm.Alphabet(_identity(len(dfas[0].classes)))
+        return [
+            cls(fsm.FSM(alphabet, set(table), 0, accepting, table), classes)
+            for classes, table, accepting in dfas
+        ]
 
     def __len__(self) -> int:
         return len(self.machine.states)
@@ -105,20 +102,6 @@ class Dfa:
                     chars = self.classes[difference.alphabet.by_transition[key][0]]
                     texts[target] = texts[state] + chr(charset.plainest(chars))
         return texts[min(difference.finals)]
-
-
-def _legibility(chars: CharSet) -> tuple[bool, bool, bool, str]:
-    """Of equally short texts, the one with the earliest symbols is shown."""
-    char = chr(charset.plainest(chars))
-    return not char.isprintable(), not char.isascii(), not char.islower(), char
-
-
-def _machine(dfa: WholeDfa, symbols: dict[CharSet, list[int]], size: int) -> fsm.FSM:
-    table = {
-        state: {symbol: target for chars, target in edges.items() for symbol in symbols[chars]}
-        for state, edges in enumerate(dfa.edges)
-    }
-    return fsm.FSM(fsm.Alphabet(_identity(size)), set(table), 0, dfa.accepting, table)
 
 
 def _identity(size: int) -> dict[Any, Any]:
