@@ -25,7 +25,10 @@ SENTENCEPIECE = {
 PREPEND = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, MARK_SPACES]}
 SPLIT_THEN_MARK = {
     "type": "Sequence",
-    "pretokenizers": [{"type": "WhitespaceSplit"}, METASPACE | {"prepend_scheme": "always"}],
+    "pretokenizers": [
+        {"type": "WhitespaceSplit"},
+        METASPACE | {"prepend_scheme": "always", "split": True},
+    ],
 }
 KINDS = {
     "byte-level": {"decoder": BYTE_LEVEL},

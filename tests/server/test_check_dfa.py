@@ -93,9 +93,14 @@ def test_a_dfa_past_the_budget_is_said_to_be():
     assert checked.exit_code == 0 and "past the budget" in checked.output
     drawn = check(huge, "--dot")
     assert (drawn.exit_code, drawn.stdout) == (1, "") and "2,000 states" in drawn.stderr
-    for pair in [("a", huge), ("(a{97})*", "(a{101})*")]:
+    for pair in [("a", huge), ("(abcdefghijklmnopqrstuvwxyz){70}", "a")]:
         compared = check(pair[0], "--against", pair[1])
         assert compared.exit_code == 1 and "Comparing them is past the budget" in compared.output
+
+
+def test_transitions_count_against_the_budget():
+    pattern = "".join(f"[^{chr(0x4E00 + n)}]" for n in range(1500))
+    assert "units of work" in report(pattern)[0]
 
 
 def test_a_graph_that_may_not_be_minimal_is_still_drawn():
@@ -125,6 +130,7 @@ def test_each_difference_is_a_shortest_one():
     [
         (r"\d+", "[0-9][0-9]*", ["The two allow the same texts."]),
         (".", r"[\s\S]", ["Only --regex allows: nothing", r'Only --against allows: "\n"']),
+        ("é", r"\xa0", ['Only --regex allows: "é"', r'Only --against allows: "\u00a0"']),
         (r"\w{40}", "", [f'Only --regex allows: "{"a" * 40}"', 'Only --against allows: ""']),
     ],
 )

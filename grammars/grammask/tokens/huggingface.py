@@ -152,6 +152,8 @@ def _keeping_spaces(step: Step | None) -> Step | None:
             return None
         case {"type": "ByteLevel", "add_prefix_space": True}:
             return step | {"add_prefix_space": False}
+        case {"type": "Metaspace", "prepend": _}:  # as `tokenizers` 1.0 writes it
+            return step | {"prepend": "never", "whitespace_match": "only_space"}
         case {"type": "Metaspace"}:
-            return step | {"prepend" if "prepend" in step else "prepend_scheme": "never"}
+            return step | {"prepend_scheme": "never"}
     return step

@@ -151,7 +151,7 @@ def _print_differences(pattern: str, against: str) -> bool:
         _say("The two allow the same texts.")
         return True
     for flag, text in (("--regex", only_ours), ("--against", only_theirs)):
-        shown = "nothing" if text is None else json.dumps(text, ensure_ascii=False)
+        shown = "nothing" if text is None else json.dumps(text, ensure_ascii=not text.isprintable())
         _say(f"Only {flag} allows: {shown}")
     return True
 
