@@ -139,11 +139,11 @@ def _steps(stage: Step | None) -> Iterator[Step]:
 def _for_mid_text(spec: Step) -> Step:
     """A tokenizer that adds no space to a text and drops none, and neither pads nor cuts it."""
     stages = spec.keys() & {"normalizer", "piece_normalizer", "pre_tokenizer"}
-    changed = {stage: _keeping_spaces(spec[stage]) for stage in stages}
+    changed = {stage: _keeping_spaces(spec[stage]) for stage in stages if spec[stage]}
     return spec | changed | {"padding": None, "truncation": None}
 
 
-def _keeping_spaces(step: Step | None) -> Step | None:
+def _keeping_spaces(step: Step) -> Step | None:
     match step:
         case {"type": "Sequence"}:
             [key] = (key for key in step if isinstance(step[key], list))
