@@ -37,6 +37,10 @@ def is_within(chars: CharSet, others: CharSet) -> bool:
     return all(index % 2 and last < others[index] for index, last in starts)
 
 
+def size(chars: CharSet) -> int:
+    return sum(chars[1::2]) - sum(chars[::2])
+
+
 def contains(chars: CharSet, code: int) -> bool:
     return bisect_right(chars, code) % 2 == 1
 
