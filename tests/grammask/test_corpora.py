@@ -13,7 +13,7 @@ from tests.shared import shared_path
 from tests.walks import OPTIONS, walk
 
 # Raise these when the engine gets better. A refusal counts as wrong.
-SUITE_RIGHT = 1024
+SUITE_RIGHT = 1056
 FORMATS_RIGHT = 534
 CORPUS_SAMPLE, CORPUS_PASSED = 200, 188
 
@@ -29,6 +29,28 @@ def test_reported_faults(case):
     grammar = compiled(case["schema"] if "schema" in case else grammask.Regex(case["regex"]))
     texts = case["accept"] + case["reject"] + case.get("reject_by_policy", [])
     assert [text for text in texts if accepts(grammar, text)] == case["accept"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "empty-properties-is-a-free-map-a",
+        "openapi-nullable-a",
+        "local-time-pattern-a",
+        "relaxing-keeps-siblings-a",
+        "relaxing-keeps-siblings-b",
+        "dynamic-ref-a",
+        "foreign-type-names-b",
+        "nested-defs-a",
+    ],
+)
+def test_schemas_that_people_send(name):
+    cases = json.loads(shared_path("cases/reported-2.json").read_bytes())
+    [case] = [case for case in cases if case["id"] == name]
+    grammar = compiled(grammask.JsonSchema(case["schema"], **case.get("options", {})))
+    texts = case["accept"] + case["reject"]
+    assert [text for text in texts if accepts(grammar, text)] == case["accept"]
+    assert bool(grammar.warnings) == (not case.get("options", {}).get("strict", True))
 
 
 def verdicts(case):

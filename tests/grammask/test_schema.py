@@ -70,6 +70,21 @@ def test_omit_gives_way_when_only_extra_keys_can_satisfy_the_schema():
     assert taken(JsonSchema(schema, extra_keys="omit"), ['{"b":1}'])
 
 
+def test_omit_leaves_an_object_with_no_properties_a_free_map():
+    schema = {"properties": {"map": {"properties": {}}}, "allOf": [{"properties": {}}]}
+    texts = ['{"map":{"a":1,"b":{"c":2}}}', '{"map":{},"other":1}']
+    assert taken(JsonSchema(schema, extra_keys="omit"), texts) == texts[:1]
+
+
+def test_one_member_may_be_what_several_negations_ask_for():
+    has = [{"not": {"patternProperties": {letter: False}}} for letter in "abc"]
+    schema = {"type": "object", "allOf": has, "maxProperties": 2}
+    texts = ['{"abc":1}', '{"b":1,"ca":1}', '{"ab":1}', '{"a":1,"b":1,"c":1}']
+    assert taken(schema, texts) == texts[:2]
+    for seed in range(3):
+        assert not violation(schema, exact_walk(compiled(schema), random.Random(seed), steps=12))
+
+
 def test_the_first_declaration_sets_the_order():
     schema = {
         "$defs": {"base": {"properties": {"c": True, "a": True}}},
@@ -222,6 +237,29 @@ def test_references_stay_in_their_scope_when_a_schema_is_read_again():
     assert accepts(grammar, json.dumps({f"p{n}": n for n in range(10)}))
 
 
+@pytest.mark.parametrize(
+    ("draft", "anchor", "reference"),
+    [
+        ("2020-12", {"$dynamicAnchor": "node"}, {"$dynamicRef": "#node"}),
+        ("2019-09", {"$recursiveAnchor": True}, {"$recursiveRef": "#"}),
+    ],
+)
+@pytest.mark.parametrize("extends", [True, False])
+def test_a_dynamic_reference_depends_on_the_way_to_it(draft, anchor, reference, extends):
+    tree = {"$id": "tree", **anchor, "type": "array", "items": reference}
+    thin = {"$id": "thin", **(anchor if extends else {}), "$ref": "tree", "maxItems": 1}
+    schema = {
+        "$schema": f"https://json-schema.org/draft/{draft}/schema",
+        "$id": "https://example.com/root",
+        "$defs": {"tree": tree, "thin": thin},
+        "properties": {"tree": {"$ref": "tree"}, "thin": {"$ref": "thin"}},
+    }
+    values = [[[[]]], [[], []], [[[], []]], [[1]]]
+    texts = [json.dumps({key: value}) for key in ("tree", "thin") for value in values]
+    valid = [text for text in texts if not violation(schema, text)]
+    assert taken(schema, texts) == valid and len(valid) == 5 - extends
+
+
 def test_unique_items_in_a_branch_and_in_a_recursion():
     branches = [{"items": STRING, "uniqueItems": True}, {"items": PAIR}]
     texts = ['["a","b"]', "[{},{}]", '["a","a"]', "[]"]
@@ -275,6 +313,7 @@ def test_older_drafts():
         ({"properties": {"a": {"required": True}}}, "/properties/a/required", "array"),
         (DRAFT_7 | {"prefixItems": [STRING], "items": INTEGER}, "/prefixItems", "draft-07"),
         (DRAFT_7 | {"contains": STRING, "minContains": 0}, "/minContains", "draft-07"),
+        (DRAFT_7 | {"items": {"$recursiveRef": "#"}}, "/items/$recursiveRef", "draft-07"),
         ({"maxLength": -1}, "/maxLength", "whole number"),
         ({"minimum": float("nan")}, "/minimum", "finite"),
         ({"multipleOf": 0}, "/multipleOf", "above 0"),
@@ -372,7 +411,7 @@ def test_without_strict_a_keyword_is_relaxed_and_listed():
         "/properties/b/not",
         "/properties/c/uniqueItems",
     ]
-    assert accepts(grammar, '{"a":"x","b":[],"c":[{},{}]}')
+    assert accepts(grammar, '{"a":"x","b":["x"],"c":[{},{}]}')
     assert not accepts(grammar, '{"a":"xx"}') and not accepts(grammar, '{"b":4}')
 
 

@@ -2,25 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import product
 
 from grammask.automata.symbols import Symbol
 from grammask.constraints import JsonSchema
 from grammask.errors import ConstraintError, Remark, Unsatisfiable
-from grammask.limits import spend
-from grammask.schema.document import Document, Keyword, KeywordError
-from grammask.schema.keywords import NEGATING
+from grammask.schema.document import Document, KeywordError
 from grammask.schema.reader import Reader
+from grammask.schema.relaxing import Relaxed
+from grammask.schema.scopes import Scopes
 from grammask.schema.writing.root import write
 from grammask.schema.writing.values import Values
 from grammask.syntax.context import Context
-
-_LEANS_ON = {
-    "properties": "additionalProperties",
-    "patternProperties": "additionalProperties",
-    "prefixItems": "items",
-}
-_EVALUATING = {*_LEANS_ON, "$ref", "$dynamicRef", "$recursiveRef", "oneOf", "if"}
 
 
 def json_schema(constraint: JsonSchema, context: Context) -> Symbol:
@@ -29,11 +21,14 @@ def json_schema(constraint: JsonSchema, context: Context) -> Symbol:
         schema = {} if schema else {"not": True}
     if not isinstance(schema, Mapping):
         raise ConstraintError("a schema must be an object or a boolean", "")
-    document, options = Document(schema), constraint
-    relaxed: dict[tuple[int, str], Remark] = {}
+    document, options, relaxed, scopes = Document(schema), constraint, Relaxed(), None
     while True:
-        reader, values = Reader(document, relaxed.keys()), Values(options, context.alphabet)
+        reader = Reader(document, constraint.strict, relaxed, scopes)
+        values = Values(options, context.alphabet)
         root = reader.read()
+        if reader.needs_scopes:  # few schemas do, and finding them takes a walk of the whole
+            scopes = Scopes(document)
+            continue
         errors = reader.errors
         if not errors:
             try:
@@ -41,44 +36,20 @@ def json_schema(constraint: JsonSchema, context: Context) -> Symbol:
                 break
             except KeywordError as error:
                 errors = [error.detached()]
-            except Unsatisfiable:
+            except Unsatisfiable as error:
                 if options.extra_keys == "allow":
+                    if advice := reader.notes.get(f"{error.location}/format"):
+                        error.message += f"; {advice}"
                     raise
                 options = replace(options, extra_keys="allow")  # the schema does ask for more
                 continue
         if constraint.strict:
             raise errors[0].detached()
         for each in errors:
-            for keyword in _to_relax(each.keyword, reader):
-                why = each.message if keyword is each.keyword else f"{keyword.name}, since {each}"
-                relaxed[keyword.key] = Remark(f"not enforced: {why}", keyword.pointer, constraint)
+            relaxed.add(each, reader.users)
 
-    context.warnings += relaxed.values()
-    for keyword in reader.unknown_formats:
-        message = f"format: {keyword.subschema.fields['format']!r:.80} is not a standard format"
-        context.notes.append(Remark(f"{message}, so it asks nothing", keyword.pointer, constraint))
-    context.notes += [
-        Remark(message, pointer, constraint) for message, pointer in values.narrowings
-    ]
+    warnings = relaxed.warnings | reader.warnings
+    context.warnings += [Remark(message, at, constraint) for at, message in warnings.items()]
+    context.notes += [Remark(message, at, constraint) for at, message in reader.notes.items()]
+    context.notes += [Remark(message, at, constraint) for message, at in values.narrowings]
     return symbol
-
-
-def _to_relax(keyword: Keyword, reader: Reader) -> list[Keyword]:
-    """The keyword, and all that would get stricter without it."""
-    reached = {keyword.key}
-    around = [keyword]
-    for inner in around:
-        spend(2)
-        for user in reader.users.get(id(inner.subschema.fields), ()):
-            if user.key not in reached:
-                reached.add(user.key)
-                around.append(user)
-    relaxed = [keyword, *(each for each in around[1:] if each.name in NEGATING)]
-    siblings = [(keyword, _LEANS_ON.get(keyword.name))]
-    if any(each.name in _EVALUATING for each in relaxed):
-        siblings += product(around, ["unevaluatedProperties", "unevaluatedItems"])
-    return relaxed + [
-        Keyword(each.subschema, name)
-        for each, name in siblings
-        if name and name in each.subschema.fields
-    ]

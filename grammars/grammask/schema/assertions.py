@@ -54,6 +54,13 @@ def own_shapes(values: Values, subschema: Subschema) -> Shapes:
     return shapes
 
 
+def types_left_alone(keyword: str) -> set[str]:
+    """Those whose values all pass the keyword, whatever it says."""
+    kind = next((kind for kind, names in _KEYWORDS_OF.items() if keyword in names), None)
+    others = WHOLE_TYPE.keys() - {kind} if kind else set()
+    return others | {"integer"} if "number" in others else others
+
+
 def _numbers(values: Values) -> Numbers:
     def bounds(inclusive: str, exclusive: str, nudge: int) -> list[Bound]:
         found = []

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from grammask.errors import Unsatisfiable
 from grammask.limits import spend
 from grammask.schema.document import Keyword
-from grammask.schema.keywords import SchemaNode
+from grammask.schema.keywords import REFERENCES, SchemaNode
 from grammask.schema.normal.algebra import NONE, Node
 from grammask.schema.normal.arrays import Arrays
 from grammask.schema.normal.objects import KeyRule, Objects
@@ -45,10 +45,9 @@ def _reached(starts: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> 
 
 def _applies(node: Node) -> Iterator[Node]:
     """The subschemas that hold of the same value."""
-    if isinstance(node, SchemaNode):
+    if isinstance(node, SchemaNode) and not node.nullable:
         yield from node.values.get("allOf", ())
-        if "$ref" in node.values:
-            yield node.values["$ref"]
+        yield from (node.values[name] for name in REFERENCES if name in node.values)
 
 
 def _needs(node: Node) -> Iterator[Node]:

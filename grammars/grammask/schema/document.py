@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from traceback import clear_frames
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ import referencing.exceptions
 from grammask.arena import Owned
 from grammask.errors import ConstraintError
 from grammask.limits import own, spend
-from grammask.schema.drafts import Draft
+from grammask.schema.drafts import Draft, children
 
 if TYPE_CHECKING:
     from referencing._core import Resolver
@@ -41,19 +42,22 @@ class Keyword:
     def pointer(self) -> str:
         return f"{self.subschema.document.pointer(self.subschema.fields)}/{self.name}"
 
+    def pointer_to(self, member: str | int | None) -> str:
+        """`member` is a key or index in the keyword's value. None is the keyword itself."""
+        return self.pointer if member is None else self.pointer + _step(member)
+
 
 class KeywordError(ConstraintError):
     """A keyword cannot be enforced; the rest of the schema could be."""
 
     def __init__(self, keyword: Keyword, problem: str, member: str | int | None = None) -> None:
         """`member` is the key or index at fault in the keyword's value, if it is one of them."""
-        inner = "" if member is None else _step(member)
-        super().__init__(f"{keyword.name}: {problem}", keyword.pointer + inner)
-        self.keyword, self._problem, self._member = keyword, problem, member
+        super().__init__(f"{keyword.name}: {problem}", keyword.pointer_to(member))
+        self.keyword, self.problem, self.member = keyword, problem, member
 
     def detached(self) -> KeywordError:
         """A copy with no traceback. One that a frame keeps is a cycle, which holds the arena."""
-        return KeywordError(self.keyword, self._problem, self._member)
+        return KeywordError(self.keyword, self.problem, self.member)
 
 
 class Document(Owned):
@@ -65,6 +69,18 @@ class Document(Owned):
         self._targets: dict[tuple[int, str], Subschema | bool] = {}
         self._resolvers: list[Resolver[Any]] = []  # kept, so that no other gets the id of one
         self._pointers: dict[int, tuple[int, object]] = {}
+
+    @cached_property
+    def subschemas(self) -> dict[int, Subschema]:
+        """All of them, used or not, by the id of their fields. A parent is before its children."""
+        found = {id(self.root.fields): self.root}
+        pending = [self.root]
+        for parent in pending:
+            spend(5)
+            for fields in children(parent.fields):
+                if id(fields) not in found:
+                    pending.append(found.setdefault(id(fields), Subschema(self, fields, parent)))
+        return found
 
     def resolve(self, keyword: Keyword, reference: str) -> Subschema | bool:
         try:

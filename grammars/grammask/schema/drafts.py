@@ -19,14 +19,15 @@ _SINCE_6 = {"const", "contains", "propertyNames"}
 _SINCE_7 = {"if", "then", "else"}
 _SINCE_2019 = {
     *("dependentRequired", "dependentSchemas", "minContains", "maxContains"),
-    *("unevaluatedItems", "unevaluatedProperties"),
+    *("unevaluatedItems", "unevaluatedProperties", "$recursiveRef"),
 }
+_SINCE_2020 = {"prefixItems", "$dynamicRef"}
 _UNKNOWN_TO = {
-    "draft-04": _SINCE_6 | _SINCE_7 | _SINCE_2019 | {"prefixItems"},
-    "draft-06": _SINCE_7 | _SINCE_2019 | {"prefixItems"},
-    "draft-07": _SINCE_2019 | {"prefixItems"},
-    "2019-09": {"prefixItems", "dependencies"},
-    "2020-12": {"dependencies"},
+    "draft-04": _SINCE_6 | _SINCE_7 | _SINCE_2019 | _SINCE_2020,
+    "draft-06": _SINCE_7 | _SINCE_2019 | _SINCE_2020,
+    "draft-07": _SINCE_2019 | _SINCE_2020,
+    "2019-09": _SINCE_2020 | {"dependencies"},
+    "2020-12": {"dependencies", "$recursiveRef"},
 }
 
 _HOLD_SCHEMAS = {
@@ -58,8 +59,8 @@ class Draft:
     def specification(self) -> referencing.Specification[Any]:
         return _Specification(
             name="any draft",
-            id_of=self._base_of,
-            subresources_of=_subschemas,
+            id_of=self.base_of,
+            subresources_of=children,
             anchors_in=self._anchors,
             maybe_in_subresource=_enter,
         )
@@ -72,7 +73,7 @@ class Draft:
         found = fields.get("id" if self.name == "draft-04" else "$id")
         return found if isinstance(found, str) else ""
 
-    def _base_of(self, fields: Any) -> str | None:
+    def base_of(self, fields: Any) -> str | None:
         return self._identifier(fields).partition("#")[0] or None
 
     def _anchors(self, specification: Any, fields: Any) -> Iterator[referencing.Anchor[Any]]:
@@ -82,7 +83,7 @@ class Draft:
                 yield _Anchor(name, specification.create_resource(fields))
 
 
-def _subschemas(fields: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+def children(fields: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     for name, value in fields.items():
         if name in _NAME_SCHEMAS and isinstance(value, Mapping):
             value = list(value.values())

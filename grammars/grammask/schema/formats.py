@@ -10,7 +10,6 @@ from typing import NamedTuple
 from grammask.arena import Arena
 from grammask.automata.terms import Term
 from grammask.limits import UNBOUNDED, Apart
-from grammask.schema.normal.algebra import Shapes
 from grammask.schema.normal.scalars import Strings
 from grammask.syntax.regex import fullmatch
 
@@ -23,6 +22,7 @@ _DATE = (
 )
 _CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_CLOCK}:[0-5]\d(?:\.\d{{1,20}})?(?:[Zz]|[+-]{_CLOCK})"
+_LOCAL_TIME = rf"{_CLOCK}(?::[0-5]\d(?:\.\d{{1,20}})?)?"
 
 _N = r"\d{1,9}"
 _HOURS = f"T(?:{_N}H(?:{_N}M(?:{_N}S)?)?|{_N}M(?:{_N}S)?|{_N}S)"
@@ -123,6 +123,13 @@ _FORMATS = {
 
 ENFORCED = frozenset(_FORMATS)
 
+LOCAL = {"time": "local time", "date-time": "local date and time"}
+"""The same with no offset. No schema can name these."""
+_LOCAL_FORMATS = {
+    LOCAL["time"]: _Format(_LOCAL_TIME, r"\d\d:\d\d.*"),
+    LOCAL["date-time"]: _Format(f"{_DATE}[Tt ]{_LOCAL_TIME}", r"\d{4}-\d\d-\d\d.\d\d:\d\d.*"),
+}
+
 _common_terms = {Strings().term}
 
 
@@ -132,8 +139,9 @@ def is_common(term: Term) -> bool:
 
 
 @cache
-def shapes(name: str) -> Shapes:
-    sure, possible, longest = _FORMATS[name]
+def shapes(name: str) -> tuple[Strings, Strings]:
+    """The sure strings, and the possible ones."""
+    sure, possible, longest = (_FORMATS | _LOCAL_FORMATS)[name]
     with Apart(Arena()):
         term, wider = fullmatch(sure), fullmatch(f"(?s){possible}")
     _common_terms.add(term)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 from grammask.automata import terms
@@ -29,6 +30,7 @@ from grammask.schema.normal.types import EVERYTHING, exactly
 
 NEGATING = frozenset(["not", "oneOf", "if"])
 """Keywords under which a looser subschema can make the whole stricter."""
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
 class CircularReference(Circular, KeywordError):
@@ -43,6 +45,10 @@ class SchemaNode(Node):
     """Whether the document has an `unevaluated*` keyword, which sees every branch that matched."""
     disputed: Set[str] = frozenset()
     """Keywords that the named draft ignores. We obey them, but a negation cannot rely on them."""
+    nullable = False
+    """Whether null is valid too, whatever the keywords say."""
+    opposites: Mapping[str, Any] = MappingProxyType({})
+    """What its negating keywords take away, where that is not their value: see `relaxing`."""
 
     def __init__(self, subschema: Subschema) -> None:
         super().__init__(lambda: self.applied_to(EVERYTHING))
@@ -51,6 +57,8 @@ class SchemaNode(Node):
 
     def applied_to(self, outer: Shapes) -> Shapes:
         shapes = self._apply(self.values, outer)
+        if self.nullable:
+            shapes = union([shapes, intersect(outer, exactly([None]))])
         if not self.disputed:
             return shapes
         agreed = {name: value for name, value in self.values.items() if name not in self.disputed}
@@ -95,7 +103,7 @@ class SchemaNode(Node):
         return intersect(shapes, exactly(values))
 
     def negation(self, shapes: Shapes, node: Node) -> Shapes:
-        return subtract(shapes, node.shapes)
+        return subtract(shapes, self.opposites.get("not", node).shapes)
 
     def all_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
         for node in nodes:
@@ -119,11 +127,12 @@ class SchemaNode(Node):
 
     def one_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
         branches = [intersect(shapes, node.shapes) for node in nodes]
+        rivals = self.opposites.get("oneOf", nodes)
         for order in (range(len(nodes)), reversed(range(len(nodes)))):
             passed: Shapes = ()
             for index in order:
                 branches[index] = subtract(branches[index], passed)
-                passed = union([passed, nodes[index].shapes])
+                passed = union([passed, rivals[index].shapes])
         return union(branches)
 
     def conditional(self, shapes: Shapes, condition: Node) -> Shapes:
@@ -131,7 +140,8 @@ class SchemaNode(Node):
         if then is otherwise is ANY and not self.keeps_annotations:
             return shapes
         passing = intersect(condition.shapes, then.shapes)
-        failing = subtract(intersect(shapes, otherwise.shapes), condition.shapes)
+        opposite = self.opposites.get("if", condition)
+        failing = subtract(intersect(shapes, otherwise.shapes), opposite.shapes)
         return union([intersect(shapes, passing), failing])
 
     def dependencies(self, shapes: Shapes, needs: Mapping[str, Node | list[str]]) -> Shapes:
@@ -188,7 +198,7 @@ def _declaring(shape: Shape, names: tuple[str, ...] | None) -> Shape:
 
 
 _APPLICATORS: Mapping[str, Callable[[SchemaNode, Shapes, Any], Shapes]] = {
-    "$ref": SchemaNode.reference,
+    **dict.fromkeys(REFERENCES, SchemaNode.reference),
     "const": SchemaNode.constant,
     "enum": SchemaNode.enumeration,
     "not": SchemaNode.negation,

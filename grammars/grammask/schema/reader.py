@@ -1,25 +1,30 @@
 """Reads every subschema that the root can reach, and checks every keyword's value.
 
 This is where "enforced or refused" is decided: a keyword of any draft is either in `_READERS`, or
-refused by name, or says nothing about validity.
+says nothing about validity.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping
+import json
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
 from grammask.automata.terms import Term
 from grammask.errors import ConstraintError, TooComplex
 from grammask.limits import UNBOUNDED, Nested, check_size, spend
-from grammask.schema import formats
+from grammask.schema import formats, intent
+from grammask.schema.assertions import own_shapes, types_left_alone
 from grammask.schema.document import Document, Keyword, KeywordError, Subschema
 from grammask.schema.keywords import NEGATING, SchemaNode
 from grammask.schema.normal.algebra import ANY, NONE, Node
 from grammask.schema.normal.scalars import Number
 from grammask.schema.normal.types import WHOLE_TYPE
+from grammask.schema.relaxing import Relaxed
+from grammask.schema.scopes import Scope, Scopes, dynamic_anchor
 from grammask.syntax import regex
 
 _MOST_DIGITS = 400  # more than a double has on either side of the point
@@ -29,70 +34,161 @@ _T = TypeVar("_T")
 
 
 class _Malformed(Exception):
-    member: str | int | None = None
-    """The key or index at fault, in a keyword's object or array."""
+    pass
+
+
+class _Path(NamedTuple):
+    """What the way to a subschema changes in its meaning."""
+
+    scope: Scope = frozenset()
+    surely: bool = False
+    """Whether it stands for only the values that surely pass: see `relaxing`."""
 
 
 class Reader:
-    def __init__(self, document: Document, ignored: Container[tuple[int, str]]) -> None:
-        self._document = document
-        self._ignored = ignored
-        self._sources: dict[int, SchemaNode] = {}
-        self._unread: list[SchemaNode] = []
+    def __init__(
+        self, document: Document, strict: bool, relaxed: Relaxed, scopes: Scopes | None
+    ) -> None:
+        self._document, self._strict = document, strict
+        self._relaxed, self._scopes = relaxed, scopes
+        self._sources: dict[tuple[int, _Path], SchemaNode] = {}
+        self._unread: list[tuple[SchemaNode, _Path]] = []
         self._patterns: dict[str, Term] = {}
         self._long_numbers: dict[int, set[Number]] = {}
         self._size = 0
+        self._path = _Path()
         self._keyword: Keyword
+        self._member: str | int | None = None
         self.errors: list[KeywordError] = []
-        self.unknown_formats: list[Keyword] = []
+        self.warnings: dict[str, str] = {}
+        self.notes: dict[str, str] = {}
+        """Both by pointer."""
+        self.needs_scopes = False
         self.users: dict[int, list[Keyword]] = {}
         """For each subschema, by the id of its fields, the keywords that apply it."""
 
     def read(self) -> Node:
         root = self._source(self._document.root)
-        for source in self._unread:
+        for source, path in self._unread:
+            self._path = path
             self._read_keywords(source)
-        names = {name for source in self._unread for name in source.values}
+            self._read_intent(source)
+        names = {name for source in self._sources.values() for name in source.values}
         annotations_matter = any(name.startswith("unevaluated") for name in names)
-        for source in self._unread:
+        for source in self._sources.values():
             source.keeps_annotations = annotations_matter
             if not NEGATING.isdisjoint(names):
                 source.disputed = self._document.draft.ignores(source.values)
         return root
 
     def _source(self, subschema: Subschema) -> Node:
-        if _READERS.keys().isdisjoint(subschema.fields):
+        fields, path = subschema.fields, self._path
+        if _READERS.keys().isdisjoint(fields):
             return ANY
-        source = self._sources.get(id(subschema.fields))
+        if self._scopes:
+            path = path._replace(scope=self._scopes.entering(path.scope, fields))
+        if path.surely and id(fields) not in self._relaxed.loosened:
+            path = path._replace(surely=False)
+        source = self._sources.get((id(fields), path))
         if source is None:
-            source = self._sources[id(subschema.fields)] = SchemaNode(subschema)
-            self._unread.append(source)
+            source = self._sources[id(fields), path] = SchemaNode(subschema)
+            self._unread.append((source, path))
         return source
 
     def _read_keywords(self, source: SchemaNode) -> None:
-        for name, value in source.subschema.fields.items():
+        fields, path = source.subschema.fields, self._path
+        doubtful = []
+        for name, value in fields.items():
             read = _READERS.get(name)
             if read is None or (value is None and name != "const"):
                 continue
             spend(4)
             keyword = self._keyword = Keyword(source.subschema, name)
-            if keyword.key in self._ignored:
-                continue
+            if keyword.key in self._relaxed.dropped:
+                doubtful.append(name)
+                if None in self._relaxed.dropped[keyword.key]:
+                    continue
             try:
-                self._check_draft(name, source.subschema.fields)
+                self._check_draft(name, fields)
                 source.values[name] = read(self, value)
+                if name in NEGATING and id(fields) in self._relaxed.loosened:
+                    self._path = path._replace(surely=not path.surely)
+                    source.opposites = {**source.opposites, name: read(self, value)}
+                    self._path = path
             except _Malformed as problem:
-                self.errors.append(KeywordError(keyword, str(problem), problem.member))
+                self.errors.append(KeywordError(keyword, str(problem)))
             except KeywordError as error:
                 self.errors.append(error.detached())
+        for name in doubtful if path.surely else ():
+            sure = types_left_alone(name)
+            source.values["type"] = [t for t in source.values.get("type", WHOLE_TYPE) if t in sure]
+
+    def _read_intent(self, source: SchemaNode) -> None:
+        """What is well formed, but does not say what its author meant."""
+        subschema, values = source.subschema, source.values
+        says_null = "null" in values.get("type", ()) and None in values.get("enum", [None])
+        for name in intent.NULLABLE:
+            if subschema.fields.get(name) is True and not says_null:
+                advice = 'does not allow null; add "null" to type, or {"type": "null"} to an anyOf'
+                source.nullable = self._means(Keyword(subschema, name), "allows null", advice)
+        if "format" in values and "pattern" in values:
+            local = intent.local_format(values["format"], values["pattern"])
+            advice = "needs an offset, which the pattern rules out; remove it for a local time"
+            if local and self._means(Keyword(subschema, "format"), f"is a {local}", advice):
+                values["format"] = local
+        if "properties" in values and not self._strict:
+            flagged = intent.required(subschema.fields["properties"])
+            if flagged := [name for name in flagged if name in values["properties"]]:
+                values["required"] = [*values.get("required", ()), *flagged]
+
+    def _means(self, keyword: Keyword, meaning: str, advice: str) -> bool:
+        """Whether the keyword is to have that meaning. Either way, the caller is told."""
+        if self._strict:
+            self.notes[keyword.pointer] = f"{keyword.name}: {advice}"
+        else:
+            self._warn(keyword, meaning)
+        return not self._strict
+
+    def _respelled(self, problem: str, meant: _T | None, spelling: str = "") -> _T:
+        """What a malformed value stands for. A strict schema is refused, with that as a hint."""
+        if meant is None:
+            raise _Malformed(problem)
+        spelling = spelling or json.dumps(meant)
+        if self._strict:
+            raise _Malformed(f"{problem}; did you mean {spelling}?")
+        self._warn(self._keyword, f"is {spelling}")
+        return meant
+
+    def _warn(self, keyword: Keyword, meaning: str) -> None:
+        spend(10)
+        pointer = keyword.pointer_to(self._member)
+        self.warnings[pointer] = f"read as it was meant: {keyword.name} here {meaning}"
 
     def _check_draft(self, name: str, fields: Mapping[str, Any]) -> None:
-        """Two newer keywords loosen a sibling, which an older draft would enforce in full."""
-        loosens = (name == "minContains" and fields[name] == 0) or (
-            name == "prefixItems" and not {"items", "unevaluatedItems"}.isdisjoint(fields)
+        """Some keywords loosen another, which a draft that lacks them would enforce in full."""
+        loosens = (
+            (name == "minContains" and fields[name] == 0)
+            or (name == "prefixItems" and not {"items", "unevaluatedItems"}.isdisjoint(fields))
+            or name in ("$dynamicRef", "$recursiveRef")
         )
         if loosens and name in self._document.draft.ignores(fields):
             raise _Malformed(f"means nothing in {self._document.draft.name}, which $schema names")
+
+    def _members(
+        self, members: Iterable[tuple[Any, Any]], read: Callable[[Any, Any], _T]
+    ) -> dict[Any, _T]:
+        """Reads keys or indexes with their values. One at fault is left out, and the rest kept."""
+        keyword, found = self._keyword, {}
+        dropped = self._relaxed.dropped.get(keyword.key, ())
+        for key, value in members:
+            self._member = key
+            try:
+                if key not in dropped:
+                    found[key] = read(key, value)
+            except _Malformed as problem:
+                self.errors.append(KeywordError(keyword, str(problem), key))
+        self._member = None
+        return found
 
     def _applied(self, subschema: Subschema | bool) -> Node:
         if isinstance(subschema, bool):
@@ -108,46 +204,85 @@ class Reader:
         return value
 
     def schema(self, value: Any) -> Node:
+        holder = self._keyword.subschema
         if isinstance(value, dict | Mapping):
-            return self._applied(Subschema(self._document, value, self._keyword.subschema))
-        if not isinstance(value, bool):
-            hint = f'; did you mean {{"type": "{value}"}}?' if _is_type(value) else ""
-            raise _Malformed(f"a schema must be an object or a boolean{hint}")
-        return self._applied(value)
+            return self._applied(Subschema(self._document, value, holder))
+        if isinstance(value, bool):
+            return self._applied(value)
+        problem = "a schema must be an object or a boolean"
+        if isinstance(value, str) and (types := intent.types(value)):
+            self._respelled(problem, {"type": _one_or_all(types)})
+            return Node(lambda: own_shapes({"type": types}, holder))
+        return self._applied(self._respelled(problem, intent.flag(value)))
 
     def schemas(self, value: Any) -> list[Node]:
-        return _each(enumerate(_array(value)), lambda _, each: self.schema(each))
+        nodes = self._members(enumerate(_array(value)), lambda _, each: self.schema(each))
+        stand_in = NONE if self._path.surely else ANY
+        return [nodes.get(index, stand_in) for index in range(len(value))]
 
     def schema_or_schemas(self, value: Any) -> Node | list[Node]:
         return self.schemas(value) if isinstance(value, list | tuple) else self.schema(value)
 
     def schema_by_name(self, value: Any) -> dict[str, Node]:
-        members = _object(value).items()
-        return dict(_each(members, lambda name, each: (self._text(name), self.schema(each))))
+        names = list(map(self._text, _object(value)))
+        nodes = self._members(value.items(), lambda _, each: self.schema(each))
+        return {name: nodes.get(name, ANY) for name in names}
 
     def schema_by_pattern(self, value: Any) -> list[tuple[Term, Node]]:
         members = _object(value).items()
-        return _each(members, lambda key, each: (self.pattern(key), self.schema(each)))
+        rules = self._members(members, lambda key, each: (self.pattern(key), self.schema(each)))
+        return list(rules.values())
 
     def dependencies(self, value: Any) -> dict[str, Node | list[str]]:
-        def read(name: Any, each: Any) -> tuple[str, Node | list[str]]:
-            need = self.names(each) if isinstance(each, list) else self.schema(each)
-            return self._text(name), need
+        def read(name: Any, each: Any) -> Node | list[str]:
+            self._text(name)
+            if isinstance(each, list):
+                return list(map(self._text, each))
+            if isinstance(each, str):
+                return self._respelled("must be an array or a schema", [self._text(each)])
+            return self.schema(each)
 
-        return dict(_each(_object(value).items(), read))
+        return self._members(_object(value).items(), read)
 
     def reference(self, value: Any) -> Node:
-        return self._applied(self._document.resolve(self._keyword, self._text(value)))
+        keyword = self._keyword
+        try:
+            return self._applied(self._document.resolve(keyword, self._text(value)))
+        except KeywordError as error:
+            problem = error.problem
+        found = intent.definition(keyword.subschema, value)
+        spelling = json.dumps(f"#{self._document.pointer(found.fields)}") if found else ""
+        return self._applied(self._respelled(problem, found, spelling))
+
+    def dynamic_reference(self, value: Any) -> Node:
+        target = self._document.resolve(self._keyword, self._text(value))
+        if anchor := dynamic_anchor(self._keyword.name, value, target):
+            self.needs_scopes = self._scopes is None
+            target = dict(self._path.scope).get(anchor, target)
+        return self._applied(target)
 
     def names(self, value: Any) -> list[str]:
-        if not isinstance(value, list | tuple):
-            raise _Malformed("must be an array of property names")
-        return _each(enumerate(value), lambda _, name: self._text(name))
+        if isinstance(value, list | tuple):
+            return list(self._members(enumerate(value), lambda _, name: self._text(name)).values())
+        problem = "must be an array of property names"
+        users = self.users.get(id(self._keyword.subschema.fields))
+        if isinstance(value, bool) and users and users[0].name == "properties":
+            where = "in" if value else "left out of"
+            return self._respelled(problem, [], f"this key {where} its object's required")
+        return self._respelled(problem, [self._text(value)] if isinstance(value, str) else None)
 
     def types(self, value: Any) -> list[str]:
-        if isinstance(value, list | tuple):
-            return _each(enumerate(value), lambda _, name: _type(name))
-        return [_type(value)]
+        if not isinstance(value, list | tuple):
+            return self._type(value)
+        found = self._members(enumerate(value), lambda _, name: self._type(name))
+        return [*chain(*found.values())] if len(found) == len(value) else [*WHOLE_TYPE]
+
+    def _type(self, name: Any) -> list[str]:
+        if isinstance(name, str) and (name in WHOLE_TYPE or name == "integer"):
+            return [name]
+        problem = f"{name!r:.40} is none of {', '.join(WHOLE_TYPE)} and integer"
+        meant = intent.types(name)
+        return self._respelled(problem, meant, json.dumps(_one_or_all(meant or [])))
 
     def pattern(self, value: Any) -> Term:
         if self._text(value) not in self._patterns:
@@ -163,19 +298,20 @@ class Reader:
 
     def format(self, value: Any) -> str | None:
         if self._text(value) not in formats.ENFORCED:
-            self.unknown_formats.append(self._keyword)
+            note = f"format: {value!r:.80} is not a standard format, so it asks nothing"
+            self.notes[self._keyword.pointer] = note
             return None
         return str(value)
 
     def flag(self, value: Any) -> bool:
-        if not isinstance(value, bool):
-            raise _Malformed("must be true or false")
-        return value
+        if isinstance(value, bool):
+            return value
+        return self._respelled("must be true or false", intent.flag(value))
 
     def number(self, value: Any) -> Number:
         """A float stands for its shortest decimal, which is what was written in the JSON."""
         if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
-            raise _Malformed("must be a number")
+            value = self._respelled("must be a number", meant := intent.number(value), str(meant))
         exact = Decimal(repr(value) if isinstance(value, float) else value)
         _, digits, exponent = exact.as_tuple()
         if isinstance(exponent, str) or max(len(digits), abs(exponent)) > _MOST_DIGITS:
@@ -217,32 +353,12 @@ class Reader:
             return [self.constant(each) for each in value]
 
     def constants(self, value: Any) -> list[Any]:
-        return _each(enumerate(_array(value)), lambda _, each: self.constant(each))
-
-    def refused(self, value: Any) -> None:
-        raise _Malformed("is not supported")
+        members = enumerate(_array(value))
+        return list(self._members(members, lambda _, each: self.constant(each)).values())
 
 
-def _each(members: Iterable[tuple[Any, Any]], read: Callable[[Any, Any], _T]) -> list[_T]:
-    """Reads keys or indexes with their values, so that a fault is reported at its member."""
-    found = []
-    for key, value in members:
-        try:
-            found.append(read(key, value))
-        except _Malformed as problem:
-            problem.member = key
-            raise
-    return found
-
-
-def _is_type(name: Any) -> bool:
-    return isinstance(name, str) and (name in WHOLE_TYPE or name == "integer")
-
-
-def _type(name: Any) -> str:
-    if not _is_type(name):
-        raise _Malformed(f"{name!r:.40} is none of {', '.join(WHOLE_TYPE)} and integer")
-    return str(name)
+def _one_or_all(types: list[str]) -> str | list[str]:
+    return types[0] if len(types) == 1 else types
 
 
 def _array(value: Any) -> list[Any]:
@@ -280,6 +396,6 @@ _KEYWORDS_BY_READER: dict[Callable[[Reader, Any], Any], str] = {
     " maxProperties",
     Reader.constant: "const",
     Reader.constants: "enum",
-    Reader.refused: "$dynamicRef $recursiveRef",
+    Reader.dynamic_reference: "$dynamicRef $recursiveRef",
 }
 _READERS = {name: read for read, names in _KEYWORDS_BY_READER.items() for name in names.split()}

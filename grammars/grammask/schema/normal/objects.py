@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
 from grammask.automata import terms
-from grammask.automata.search import matches
+from grammask.automata.search import is_live, matches
 from grammask.automata.terms import ANYTHING, NOTHING, Term
 from grammask.limits import UNBOUNDED, spend
 from grammask.schema.normal.algebra import ANY, NONE, Node, Shape
+
+_MOST_SHARED = 6  # witnesses, which can be grouped in 203 ways
+_MOST_SHARINGS = 32
 
 
 class KeyRule(NamedTuple):
@@ -29,6 +33,27 @@ class Witness(NamedTuple):
 
     def may_be(self, name: str) -> bool:
         return name not in self.other_than and self.rule.covers(name)
+
+    def and_also(self, other: Witness) -> Witness | None:
+        """One member that is both. None if there plainly is none."""
+        keys, node = terms.both(self.rule.keys, other.rule.keys), self.rule.node & other.rule.node
+        if node.is_empty() or not is_live(keys):
+            return None
+        return Witness(KeyRule(keys, node), self.other_than | other.other_than)
+
+
+def _sharings(witnesses: tuple[Witness, ...], members: int) -> Iterator[tuple[Witness, ...]]:
+    """The ways for at most so many members to be all the witnesses."""
+    if not witnesses:
+        yield ()
+        return
+    for groups in _sharings(witnesses[:-1], members):
+        spend(10 + 5 * len(groups))
+        for index, group in enumerate(groups):
+            if shared := group.and_also(witnesses[-1]):
+                yield (*groups[:index], shared, *groups[index + 1 :])
+        if len(groups) < members:
+            yield (*groups, witnesses[-1])
 
 
 @dataclass(frozen=True)
@@ -109,6 +134,16 @@ class Objects(Shape):
                 yield Objects({name: failure}, frozenset([name]))
         for (keys, node), other_than in self.witnesses:
             yield Objects(dict.fromkeys(sorted(other_than), ANY), rules=(KeyRule(keys, ~node),))
+
+    def with_shared_witnesses(self) -> list[Objects]:
+        """Itself, and subsets in which one member is several witnesses.
+
+        A writer keeps room for a member for each witness, which `maxProperties` may not leave.
+        """
+        if self.most == UNBOUNDED or not 1 < len(self.witnesses) <= _MOST_SHARED:
+            return [self]
+        sharings = islice(_sharings(self.witnesses, self.most), _MOST_SHARINGS)
+        return [self, *(replace(self, witnesses=s) for s in sharings if s != self.witnesses)]
 
     def is_empty(self, depth: int) -> bool:
         return any(self.named[name].is_empty(depth) for name in sorted(self.required)) or any(

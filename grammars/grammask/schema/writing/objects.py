@@ -253,8 +253,8 @@ def _indexes(bits: int) -> Iterator[int]:
 
 
 def _lists_all_keys(shape: Objects) -> bool:
-    """Whether `properties` is declared, and nothing in the schema asks for more."""
-    if shape.declared is None or shape.invites_more:
+    """Whether `properties` names a key, and nothing in the schema asks for more."""
+    if not shape.declared or shape.invites_more:
         return False
     listed = {*shape.declared, *shape.required}
     return shape.least <= sum(shape.named[name] is not NONE for name in listed) and all(

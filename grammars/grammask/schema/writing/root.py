@@ -47,7 +47,9 @@ def _fill(value: Value, values: Values) -> None:
         if shape is None or notation.labels.get(shape.kind) is UNSPELLABLE:
             continue
         if isinstance(shape, Objects):
-            value.containers |= dict.fromkeys(object_writers(shape, values, notation), shape.kind)
+            for variant in shape.with_shared_witnesses():
+                writers = object_writers(variant, values, notation)
+                value.containers |= dict.fromkeys(writers, shape.kind)
         elif isinstance(shape, Arrays):
             value.containers[ArrayWriter(shape, values, notation)] = shape.kind
         elif shape.kind == "string":
