@@ -205,14 +205,29 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
     }
 
 
+_OTHER_TYPES = {"null", "boolean", "integer", "number", "string", "array"}
+_OTHER_KEYS = {  # keywords that can ask for a key which is not under `properties`
+    *("required", "minProperties", "additionalProperties", "patternProperties", "propertyNames"),
+    *("unevaluatedProperties", "const", "enum", "$ref", "$dynamicRef", "$recursiveRef"),
+    *("allOf", "anyOf", "oneOf", "not", "if"),
+}
+
+
 def _object_schema(tool: Tool) -> dict[str, Any]:
     """The tool's parameters, narrowed to objects: clients can pass nothing else to a function."""
     if not tool.parameters:
         return {"type": "object", "properties": {}, "additionalProperties": False}
-    kind = tool.parameters.get("type", "object")
-    if "object" not in (kind if isinstance(kind, list) else [kind]):
-        raise ChatError(f"The parameters of {tool.name!r} must have the type 'object'.", "tools")
-    return {**tool.parameters, "type": "object"}
+    schema = {k: v for k, v in tool.parameters.items() if k not in ("nullable", "x-nullable")}
+    # Anywhere else this is a free map. Here it is how clients say that there are no arguments.
+    said = (keyword for keyword, value in schema.items() if value or value == {})
+    if schema.get("properties") == {} and _OTHER_KEYS.isdisjoint(said):
+        schema["additionalProperties"] = False
+    kind, parts = schema.get("type", "object"), schema.get("allOf", [])
+    if "object" in (kind if isinstance(kind, list) else [kind]):
+        return schema | {"type": "object"}
+    if isinstance(kind, str) and kind not in _OTHER_TYPES and isinstance(parts, list):
+        return schema | {"allOf": [*parts, {"type": "object"}]}  # grammask judges `dict` and such
+    raise ChatError(f"The parameters of {tool.name!r} must have the type 'object'.", "tools")
 
 
 def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:

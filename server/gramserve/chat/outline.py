@@ -13,6 +13,7 @@ wording with `make bench-values`.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, islice
@@ -57,6 +58,12 @@ _FORMATS = {
     "uri": _URL,
     "iri": _URL,
 }
+# Zod gives a local time one of these formats too, and a pattern with no offset.
+_LOCAL_FORMATS = {
+    "date-time": _Format("an ISO 8601 date and time (YYYY-MM-DDThh:mm:ss)", _DATES),
+    "time": _FORMATS["time"]._replace(of_one_key="an ISO 8601 time (hh:mm:ss)"),
+}
+_MAY_MATCH_AN_OFFSET = re.compile(r"[Zz]|[\[\\-]\+|(?<!\\)\.[*+]|[^$]$")
 
 
 class _Key(NamedTuple):
@@ -232,7 +239,10 @@ def _shown(value: Any) -> str:
 
 
 def _format(part: Schema) -> _Format | None:
-    return _FORMATS.get(_field(part, "format", str))
+    name, pattern = _field(part, "format", str), _field(part, "pattern", str)
+    if name in _LOCAL_FORMATS and pattern and not _MAY_MATCH_AN_OFFSET.search(pattern):
+        return _LOCAL_FORMATS[name]
+    return _FORMATS.get(name)
 
 
 def _field(part: Schema, keyword: str, kind: type) -> Any:

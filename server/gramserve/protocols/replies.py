@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from gramserve.protocols.errors import ErrorBody, RequestError
 from gramserve.protocols.fields import GenerationFields
-from gramserve.runtime import Confidence, Event, Piece, Start, Token, TokenKind, Totals
+from gramserve.runtime import Confidence, Event, Piece, Remark, Start, Token, TokenKind, Totals
 
 Payload = Mapping[str, Any]
 
@@ -30,11 +30,16 @@ class Writer(Protocol):
 
 
 class Relaxation(TypedDict):
-    """A keyword that is not enforced."""
+    """A warning that a keyword is not enforced as it is written, or a note on one."""
 
     message: str
     param: str | None
     location: str | int | None
+
+
+class Remarks(TypedDict, total=False):
+    warnings: list[Relaxation]
+    notes: list[Relaxation]
 
 
 class ValueConfidence(TypedDict):
@@ -101,15 +106,17 @@ class TracedToken(TypedDict):
     trigger: NotRequired[bool]
 
 
-def warnings(start: Start, request: GenerationFields) -> list[Relaxation]:
-    return [
-        {
-            "message": each.message,
-            "param": request.param(each.part, each.index),
-            "location": each.location,
-        }
-        for each in start.relaxations
-    ]
+def remarks(start: Start, request: GenerationFields) -> Remarks:
+    def placed(remark: Remark) -> Relaxation:
+        param = request.param(remark.part, remark.index)
+        return {"message": remark.message, "param": param, "location": remark.location}
+
+    found: Remarks = {}
+    if start.warnings:
+        found["warnings"] = list(map(placed, start.warnings))
+    if start.notes:
+        found["notes"] = list(map(placed, start.notes))
+    return found
 
 
 def usage(totals: Totals) -> Usage:
@@ -202,13 +209,12 @@ def _candidate(piece: bytes, logprob: float) -> Candidate:
     return {"token": piece.decode(errors="replace"), "bytes": list(piece), "logprob": logprob}
 
 
-class Completion(TypedDict, Generic[Choice]):
+class Completion(Remarks, Generic[Choice]):
     id: str
     object: str
     created: int
     model: str
     choices: list[Choice]
-    warnings: NotRequired[list[Relaxation]]
     usage: NotRequired[Usage]
     timings: NotRequired[Timings]
 
@@ -216,7 +222,7 @@ class Completion(TypedDict, Generic[Choice]):
 class ChoicesWriter(ABC, Generic[Choice, Chunk]):
     """For a reply that is a list of choices, as in chat and text completions.
 
-    A stream's first chunk has the warnings, and its last one the timings.
+    A stream's first chunk has the warnings and notes, and its last one the timings.
     """
 
     typed_events = False
@@ -274,7 +280,7 @@ class ChoicesWriter(ABC, Generic[Choice, Chunk]):
     def _begin(self, start: Start) -> None:
         self._start = start
         self._unfinished = start.choices
-        self._unsent_warnings = warnings(start, self._request)
+        self._unsent_remarks = remarks(start, self._request)
 
     def _envelope(self, kind: str, *choices: T) -> Completion[T]:
         envelope: Completion[T] = {
@@ -283,7 +289,7 @@ class ChoicesWriter(ABC, Generic[Choice, Chunk]):
             "created": self._start.created,
             "model": self._start.model,
             "choices": list(choices),
+            **self._unsent_remarks,
         }
-        if self._unsent_warnings:
-            envelope["warnings"], self._unsent_warnings = self._unsent_warnings, []
+        self._unsent_remarks = {}
         return envelope

@@ -56,8 +56,8 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Relaxation:
-    """A keyword that is not enforced. Its place is given as a `JobError`'s is."""
+class Remark:
+    """A warning or note on a constraint. Its place is given as a `JobError`'s is."""
 
     message: str
     part: str
@@ -70,7 +70,8 @@ class Start:
     model: str
     created: int
     choices: int  # n, times the number of prompts
-    relaxations: tuple[Relaxation, ...]
+    warnings: tuple[Remark, ...]  # where the reply may break its constraint as it is written
+    notes: tuple[Remark, ...]  # valid replies that will not be written; keywords that ask nothing
     sampling: Sampling  # the job's options, over the model's defaults
 
 

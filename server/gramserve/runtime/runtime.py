@@ -18,7 +18,7 @@ from gramserve.models import resolve_model
 from gramserve.runtime.confidence import Assessor
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
-from gramserve.runtime.job import Job, Relaxation, Start
+from gramserve.runtime.job import Job, Remark, Start
 from gramserve.runtime.sampling_defaults import sampling_defaults
 from gramserve.runtime.workers import Workers
 from gramserve.settings import ModelSettings
@@ -27,6 +27,7 @@ _RETRY_SECONDS = 0.05
 _BLOCK_CHARACTERS = 2**16
 _CHARACTERS_PER_TOKEN = 5  # more than in most texts, so a prompt that fits is tokenized once
 _CUT_TOKENS = 64  # more than cutting a text can add to its tokens, even through a special one
+_MOST_NOTES = 16
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +123,8 @@ class Runtime:
                     self.name,
                     int(time.time()),
                     len(streams) * job.n,
-                    _relaxations(grammar, job, plan.turn),
+                    _placed(grammar.warnings if grammar else (), job, plan.turn),
+                    _placed(_few(grammar.notes) if grammar else (), job, plan.turn),
                     job.sampling.over(self.sampling),
                 )
                 assessor = None
@@ -264,13 +266,20 @@ def _code(error: grammask.ConstraintError) -> JobErrorCode:
     return "invalid_constraint"
 
 
-def _relaxations(
-    grammar: grammask.CompiledGrammar | None, job: Job, turn: chat.Turn | None
-) -> tuple[Relaxation, ...]:
-    return tuple(
-        Relaxation(remark.message, *_part_at_fault(remark.constraint, job, turn), remark.location)
-        for remark in (grammar.warnings if grammar else ())
-    )
+def _placed(
+    remarks: Sequence[grammask.Remark], job: Job, turn: chat.Turn | None
+) -> tuple[Remark, ...]:
+    pieces = {id(each.constraint): each.constraint for each in remarks}
+    parts = {key: _part_at_fault(piece, job, turn) for key, piece in pieces.items()}
+    return tuple(Remark(r.message, *parts[id(r.constraint)], r.location) for r in remarks)
+
+
+def _few(notes: Sequence[grammask.Remark]) -> list[grammask.Remark]:
+    """Each message at its first place. Tools made from OpenAPI have the same note on every key."""
+    first: dict[str, grammask.Remark] = {}
+    for note in notes:
+        first.setdefault(note.message, note)
+    return list(first.values())[:_MOST_NOTES]
 
 
 def _part_at_fault(

@@ -29,7 +29,7 @@ class ResponseUsage(TypedDict):
     output_tokens_details: replies.CompletionDetails
 
 
-class Response(TypedDict):
+class Response(replies.Remarks):
     id: str
     object: Literal["response"]
     created_at: int
@@ -49,7 +49,6 @@ class Response(TypedDict):
     tool_choice: str | dict[str, Any]
     tools: list[dict[str, Any]]
     top_p: float
-    warnings: NotRequired[list[replies.Relaxation]]
     confidence: NotRequired[list[replies.ValueConfidence]]
     timings: NotRequired[replies.Timings]
 
@@ -140,7 +139,7 @@ class ResponseWriter:
         request, start = self._request, self._start
         choice, limit = request.tool_choice, request.max_output_tokens
         cut_short = {"reason": "max_output_tokens"} if status == "incomplete" else None
-        response: Response = {
+        return {
             "id": f"resp_{self._id}",
             "object": "response",
             "created_at": start.created,
@@ -160,10 +159,8 @@ class ResponseWriter:
             "tool_choice": choice if isinstance(choice, str) else choice.model_dump(),
             "tools": [dict(tool) for tool in request.tools],
             "top_p": start.sampling.top_p,
+            **replies.remarks(start, request),
         }
-        if start.relaxations:
-            response["warnings"] = replies.warnings(start, request)
-        return response
 
 
 def _format(request: ResponseRequest) -> dict[str, Any]:
