@@ -86,7 +86,8 @@ class Reply(Choice):
     choices: tuple[Choice, ...] = field(repr=False)
     usage: replies.Usage = field(repr=False)
     timings: replies.Timings = field(repr=False)
-    warnings: list[replies.Relaxation]
+    warnings: list[replies.Remark]
+    notes: list[replies.Remark]
 
 
 @dataclass(frozen=True)
@@ -277,6 +278,7 @@ class _Call:
             usage=whole["usage"],
             timings=whole["timings"],
             warnings=whole.get("warnings", []),
+            notes=whole.get("notes", []),
         )
 
     def _choice(self, choice: ChatChoice) -> Choice:

@@ -146,7 +146,7 @@ def test_what_a_schema_that_is_not_strict_gives_up_is_listed():
     relaxed = {"strict": False, "schema": {"type": "string", "pattern": r"(a)\1"}}
     status, lines = check("--schema", json.dumps(relaxed))
     assert status == 0
-    assert lines[1].startswith("Not enforced") and "/pattern" in lines[1]
+    assert lines[1].startswith("Warning: not enforced") and "/pattern" in lines[1]
 
 
 def test_a_chat_template_shows_what_was_learnt():

@@ -16,8 +16,9 @@ from typing import Any, cast
 
 import grammask
 from grammask import Part
-from gramserve.chat.conversation import ChatError, Conversation, Tool
+from gramserve.chat.conversation import ArgumentOptions, ChatError, Conversation, Tool
 from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Dialect, Reasoning
+from gramserve.chat.outline import NULLABLE
 
 BLANKS, MAX_BLANKS = " \t\r\n", 4  # what may come before a thought
 MAX_NAME_LENGTH = 256
@@ -194,7 +195,7 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
     is_fixed = isinstance(notation, grammask.BareKeys)  # never written with whitespace
     return {
         name: grammask.JsonSchema(
-            _object_schema(offered[name]),
+            _object_schema(offered[name], options),
             whitespace=(None if is_fixed else options.whitespace) or dialect.calls.whitespace,
             key_order=options.key_order,
             extra_keys=options.extra_keys,
@@ -213,14 +214,15 @@ _OTHER_KEYS = {  # keywords that can ask for a key which is not under `propertie
 }
 
 
-def _object_schema(tool: Tool) -> dict[str, Any]:
+def _object_schema(tool: Tool, options: ArgumentOptions) -> dict[str, Any]:
     """The tool's parameters, narrowed to objects: clients can pass nothing else to a function."""
     if not tool.parameters:
         return {"type": "object", "properties": {}, "additionalProperties": False}
-    schema = {k: v for k, v in tool.parameters.items() if k not in ("nullable", "x-nullable")}
+    schema = {k: v for k, v in tool.parameters.items() if k not in NULLABLE}
     # Anywhere else this is a free map. Here it is how clients say that there are no arguments.
     said = (keyword for keyword, value in schema.items() if value or value == {})
-    if schema.get("properties") == {} and _OTHER_KEYS.isdisjoint(said):
+    is_empty = schema.get("properties") == {} and _OTHER_KEYS.isdisjoint(said)
+    if is_empty and options.extra_keys == "omit":
         schema["additionalProperties"] = False
     kind, parts = schema.get("type", "object"), schema.get("allOf", [])
     if "object" in (kind if isinstance(kind, list) else [kind]):

@@ -27,6 +27,8 @@ MAX_VISITED = 256  # keys in all, since references let a small schema have many
 MAX_QUOTED = 200  # characters of one key, pattern or list of values
 MAX_PARTS = 16  # branches and references that are followed for one value
 
+NULLABLE = ("nullable", "x-nullable")  # these allow null in a schema that is not strict
+
 Schema = Mapping[str, Any]
 
 # A branch with none of these allows values of any type.
@@ -74,8 +76,8 @@ class _Key(NamedTuple):
 
 
 class Outline:
-    def __init__(self, schema: Any) -> None:
-        self._root = schema
+    def __init__(self, schema: Any, strict: bool = True) -> None:
+        self._root, self._strict = schema, strict
 
     def keys(self) -> list[str]:
         """A sentence for each object whose keys are all required, if the whole value is one."""
@@ -169,6 +171,8 @@ class Outline:
             inner = [self._target(_field(part, "$ref", str))] if "$ref" in part else []
             for keyword in ("anyOf", "oneOf", "allOf"):
                 inner += _field(part, keyword, list)[: MAX_PARTS + 1]
+            if not self._strict and any(part.get(name) is True for name in NULLABLE):
+                inner.append({"type": "null"})
             is_clear = all(isinstance(each, Mapping) and _TELLING & each.keys() for each in inner)
             parts += inner
             if not is_clear or len(parts) > MAX_PARTS or len(_field(part, "allOf", list)) > 1:

@@ -100,7 +100,7 @@ def _about_values(conversation: Conversation, tools: tuple[Tool, ...]) -> list[s
     if asked and isinstance(constraint, grammask.Lazy):
         constraint = constraint.constraint
     if isinstance(constraint, grammask.JsonSchema):
-        outline = Outline(constraint.schema)
+        outline = Outline(constraint.schema, constraint.strict)
         if asked or _has_description(constraint.schema):
             whole = [instructions.response_schema(constraint.schema)]
         elif not tools:  # an order to answer would keep the model from calling one

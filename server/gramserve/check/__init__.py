@@ -55,7 +55,7 @@ def print_report(kind: Kind, source: str, text: str | None, samples: int, seed: 
         checker = Checker(constraint)
         _say("It can be enforced.")
         for warning in checker.compiled.warnings:
-            _say(f"Not enforced, since the schema is not strict: {warning}")
+            _say(f"Warning: {warning}")
         for note in checker.compiled.notes:
             _say(f"Note: {note}")
         _print_samples(_as_served(constraint) or checker, samples, random.Random(seed))

@@ -28,7 +28,7 @@ export function showError(error, draft) {
 }
 
 export function showWarning(warning, draft) {
-  show("warning", "Not enforced", warning, placeOf(warning, draft), draft);
+  show("warning", "Warning", warning, placeOf(warning, draft), draft);
 }
 
 /** Something to know about the reply as a whole. */

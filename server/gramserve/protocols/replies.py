@@ -6,9 +6,10 @@ from typing import Any, Generic, NotRequired, Protocol, TypeVar
 
 from typing_extensions import TypedDict
 
+from gramserve import runtime
 from gramserve.protocols.errors import ErrorBody, RequestError
 from gramserve.protocols.fields import GenerationFields
-from gramserve.runtime import Confidence, Event, Piece, Remark, Start, Token, TokenKind, Totals
+from gramserve.runtime import Confidence, Event, Piece, Start, Token, TokenKind, Totals
 
 Payload = Mapping[str, Any]
 
@@ -29,7 +30,7 @@ class Writer(Protocol):
     def failure(self, error: RequestError) -> Iterable[Payload]: ...
 
 
-class Relaxation(TypedDict):
+class Remark(TypedDict):
     """A warning that a keyword is not enforced as it is written, or a note on one."""
 
     message: str
@@ -38,8 +39,8 @@ class Relaxation(TypedDict):
 
 
 class Remarks(TypedDict, total=False):
-    warnings: list[Relaxation]
-    notes: list[Relaxation]
+    warnings: list[Remark]
+    notes: list[Remark]
 
 
 class ValueConfidence(TypedDict):
@@ -107,7 +108,7 @@ class TracedToken(TypedDict):
 
 
 def remarks(start: Start, request: GenerationFields) -> Remarks:
-    def placed(remark: Remark) -> Relaxation:
+    def placed(remark: runtime.Remark) -> Remark:
         param = request.param(remark.part, remark.index)
         return {"message": remark.message, "param": param, "location": remark.location}
 

@@ -131,7 +131,7 @@ class SchemaTask:
         except grammask.ConstraintError as error:
             raise RunError(f"--schema cannot be enforced: {error}") from None
         for warning in warnings:
-            logger.warning("Not enforced, since the schema is not strict: %r", str(warning))
+            logger.warning("The schema is not strict: %r", str(warning))
         self.schema = from_text(fields["json_schema"])
 
     async def try_out(self, runtime: Runtime) -> None:

@@ -14,10 +14,11 @@ NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 NARROWED = {"not": {"type": "array", "uniqueItems": True}}
 
 
-def called_with(thinker, parameters, wanted):
+def called_with(thinker, parameters, wanted, **fields):
     thinker.model.script = hermes(("act", wanted))
     named = {"type": "function", "function": {"name": "act"}}
-    reply = thinker.chat(tools=[tool("act", parameters)], tool_choice=named, **NO_THINKING).json()
+    fields |= {"tools": [tool("act", parameters)], "tool_choice": named, **NO_THINKING}
+    reply = thinker.chat(**fields).json()
     return reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"]
 
 
@@ -27,6 +28,11 @@ def called_with(thinker, parameters, wanted):
 @pytest.mark.parametrize("wanted", ['{"page": 2}', "null"])
 def test_a_tool_with_no_properties_takes_no_arguments(thinker, more, wanted):
     assert called_with(thinker, EMPTY | more, wanted) == "{}"
+
+
+def test_a_tool_with_no_properties_takes_any_if_extra_keys_are_allowed(thinker):
+    options = {"extra_keys": "allow"}
+    assert called_with(thinker, EMPTY, '{"page": 2}', json_options=options) == '{"page": 2}'
 
 
 @pytest.mark.parametrize(
@@ -97,3 +103,10 @@ def test_the_prompt_asks_for_no_time_zone_that_the_pattern_rules_out(pattern, ha
     schema = record(opens={"type": "string", "format": "time", "pattern": pattern})
     [sentence] = Outline(schema).spellings()
     assert ("time zone" in sentence) == has_zone
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_the_prompt_offers_null_where_nullable_allows_it(strict):
+    schema = record(size={"enum": ["small", "large"], "nullable": True})
+    [sentence] = Outline(schema, strict).spellings()
+    assert ("null" in sentence) != strict

@@ -21,7 +21,7 @@ TOO_MANY_READINGS = "a tool call's arguments can be read in too many ways"
 
 _TYING_KEYWORDS = frozenset(
     "$ref allOf anyOf oneOf not if enum const dependencies dependentSchemas "  # noqa: SIM905
-    "contains uniqueItems".split()
+    "contains uniqueItems $dynamicRef $recursiveRef".split()
 )
 
 
