@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from traceback import clear_frames
 from typing import TYPE_CHECKING, Any
 
+import jsonschema_specifications
 import referencing
 import referencing.exceptions
 
@@ -20,6 +21,15 @@ if TYPE_CHECKING:
     from referencing._core import Resolver
 
 Schema = Mapping[str, Any]
+
+_METASCHEMAS: dict[str, Schema] = {
+    uri: resource.contents
+    for uri, resource in jsonschema_specifications.REGISTRY.items()
+    if "draft-03" not in uri
+}
+"""The only schemas outside its own that a document can refer to: the drafts' own."""
+
+_Registry: Callable[..., referencing.Registry[Any]] = referencing.Registry  # as in `drafts`
 
 
 @dataclass(eq=False)
@@ -68,19 +78,20 @@ class Document(Owned):
         self._specification = self.draft.specification()
         self._targets: dict[tuple[int, str], Subschema | bool] = {}
         self._resolvers: list[Resolver[Any]] = []  # kept, so that no other gets the id of one
-        self._pointers: dict[int, tuple[int, object]] = {}
+        self._resolving: Keyword
+        self._borrowed: dict[int, tuple[int, object]] = {}
+        """The places of metaschemas, as if each stood in the first keyword that led to it."""
 
     @cached_property
     def subschemas(self) -> dict[int, Subschema]:
         """All of them, used or not, by the id of their fields. A parent is before its children."""
-        found = {id(self.root.fields): self.root}
-        pending = [self.root]
-        for parent in pending:
-            spend(5)
-            for fields in children(parent.fields):
-                if id(fields) not in found:
-                    pending.append(found.setdefault(id(fields), Subschema(self, fields, parent)))
-        return found
+        return _descendants([self.root])
+
+    @cached_property
+    def metaschemas(self) -> dict[int, Subschema]:
+        """The same for those that a dynamic reference could lead to."""
+        dynamic = (each for uri, each in _METASCHEMAS.items() if "/draft/" in uri)
+        return _descendants([Subschema(self, fields, None) for fields in dynamic])
 
     def resolve(self, keyword: Keyword, reference: str) -> Subschema | bool:
         try:
@@ -89,6 +100,7 @@ class Document(Owned):
             if key not in self._targets:
                 spend(40)
                 self._resolvers.append(resolver)
+                self._resolving = keyword
                 found = resolver.lookup(reference)
                 if not isinstance(found.contents, bool | Mapping):
                     raise KeywordError(keyword, f"{reference!r} is not a schema")
@@ -114,7 +126,7 @@ class Document(Owned):
             subschema = subschema.parent
         if subschema.resolver is None:
             root = self._specification.create_resource(subschema.fields)
-            subschema.resolver = referencing.Registry().resolver_with_root(root)
+            subschema.resolver = _Registry(retrieve=self._metaschema).resolver_with_root(root)
         resolver = subschema.resolver
         for child in reversed(lineage):
             if isinstance(child.fields.get("$id") or child.fields.get("id"), str):
@@ -125,16 +137,36 @@ class Document(Owned):
             child.resolver = resolver
         return resolver
 
+    def _metaschema(self, uri: str) -> referencing.Resource[Any]:
+        fields = _METASCHEMAS[uri]
+        if id(fields) not in self._borrowed:
+            self._borrowed |= _places(fields) | {id(fields): self._resolving.key}
+        return self._specification.create_resource(fields)
+
+    @cached_property
+    def _own_places(self) -> dict[int, tuple[int, object]]:
+        return _places(self.root.fields)
+
     def pointer(self, fields: Schema) -> str:
         """Only errors and remarks need pointers, so they are found by searching."""
-        if not self._pointers:
-            self._pointers = _places(self.root.fields)
         steps = []
         at = id(fields)
         while at != id(self.root.fields):
-            at, step = self._pointers[at]
+            at, step = self._own_places.get(at) or self._borrowed[at]
             steps.append(_step(step))
         return "".join(reversed(steps))
+
+
+def _descendants(roots: list[Subschema]) -> dict[int, Subschema]:
+    found = {id(root.fields): root for root in roots}
+    pending = list(roots)
+    for parent in pending:
+        spend(5)
+        for fields in children(parent.fields):
+            if id(fields) not in found:
+                found[id(fields)] = Subschema(parent.document, fields, parent)
+                pending.append(found[id(fields)])
+    return found
 
 
 def _step(key: object) -> str:

@@ -20,7 +20,7 @@ class Scopes:
     def __init__(self, document: Document) -> None:
         self._resources: dict[int, Subschema] = {}
         anchors: dict[Subschema, dict[str, Subschema]] = {}
-        for key, each in document.subschemas.items():
+        for key, each in (document.subschemas | document.metaschemas).items():
             parent = None if document.draft.base_of(each.fields) else each.parent
             resource = self._resources[key] = self._resources[id(parent.fields)] if parent else each
             own = anchors.setdefault(resource, {})
