@@ -93,7 +93,8 @@ Variant = Tagged | NestedTags | PythonKeywords | BareKeys
 class JsonSchema:
     """The text is a JSON value that is valid under `schema` (drafts 4 to 2020-12).
 
-    Without `strict`, a keyword that cannot be enforced becomes a warning instead of an error.
+    Without `strict`, a sloppy keyword is read as it was meant, and one that cannot be enforced is
+    relaxed. Each gets a warning.
     """
 
     schema: abc.Mapping[str, Any] | bool

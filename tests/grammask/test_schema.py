@@ -8,7 +8,7 @@ import pytest
 import grammask
 from grammask import BareKeys, JsonSchema, NestedTags, PythonKeywords, Tagged
 from grammask.schema import formats
-from tests.grammask.support import accepts, after, allowed_pieces, compiled, exact_walk
+from tests.grammask.support import TINY, accepts, after, allowed_pieces, compiled, exact_walk
 from tests.oracle import violation
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -83,6 +83,13 @@ def test_one_member_may_be_what_several_negations_ask_for():
     assert taken(schema, texts) == texts[:2]
     for seed in range(3):
         assert not violation(schema, exact_walk(compiled(schema), random.Random(seed), steps=12))
+
+
+def test_a_required_key_and_one_more_may_share_what_negations_ask_for():
+    has = [{"not": {"patternProperties": {letter: False}}} for letter in "abc"]
+    schema = {"allOf": has, "required": ["c"], "minProperties": 1, "maxProperties": 2}
+    texts = ['{"c":1,"ab":1}', '{"c":1,"a":1}']
+    assert taken(schema, texts) == texts[:1]
 
 
 def test_the_first_declaration_sets_the_order():
@@ -283,6 +290,78 @@ def test_an_exclusive_bound_holds_for_clients_that_parse_doubles():
 )
 def test_relaxing_a_keyword_never_tightens_its_siblings(schema):
     assert taken(JsonSchema(schema, strict=False), ['{"a":1}'])
+
+
+KINDS = [f"k{number}" for number in range(20)]
+
+
+def tagged(kind):
+    return {"properties": {"kind": {"const": kind}}}
+
+
+def needing(key):
+    return {"type": "object", "required": [key]}
+
+
+@pytest.mark.parametrize("required", [[], ["kind"]])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"allOf": [{"if": tagged(kind), "then": needing(kind)} for kind in KINDS]},
+        {"allOf": [{"oneOf": [tagged(k) | needing(k), {"not": tagged(k)}]} for k in KINDS]},
+        {"dependentSchemas": {kind: tagged(kind) for kind in KINDS}},
+    ],
+)
+def test_many_rules_on_one_tag_do_not_multiply(rules, required):
+    schema = {"type": "object", "required": required, **rules}
+    tags = [{}, *({"kind": kind} for kind in ["k0", "k19", "other"])]
+    members = [{}, {"k0": 1}, {"k19": 1}, {"k0": 1, "k19": 1}, dict.fromkeys(KINDS, 1)]
+    texts = [json.dumps(tag | each) for tag in tags for each in members]
+    grammar = compiled(JsonSchema(schema, key_order="any"))
+    ends = [t for t in texts if (m := grammar.matcher()).advance_bytes(t.encode()) and m.can_end()]
+    assert ends == [text for text in texts if not violation(schema, text)]
+    assert not grammar.notes
+
+
+def test_many_independent_conditions_are_narrowed_and_not_refused():
+    conditions = [{"if": needing(kind), "then": needing(kind.upper())} for kind in KINDS]
+    limits = grammask.Limits(compile_work=200_000)
+    grammar = grammask.compile(JsonSchema({"type": "object", "allOf": conditions}), TINY, limits)
+    assert grammar.notes and accepts(grammar, "{}")
+    assert not any(accepts(grammar, json.dumps({kind: 1})) for kind in KINDS[::6])
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        *(f"http://json-schema.org/draft-0{number}/schema#" for number in (4, 6, 7)),
+        *(f"https://json-schema.org/draft/{date}/schema" for date in ("2019-09", "2020-12")),
+    ],
+)
+def test_a_value_may_be_asked_to_be_a_schema(uri):
+    schema = {"properties": {"form": {"$ref": uri}}}
+    forms = [PAIR, {"items": {"maxLength": 1}}, {"items": {"maxLength": -1}}, {"type": "int"}, 3]
+    texts = [json.dumps({"form": form}) for form in forms]
+    assert taken(JsonSchema(schema, key_order="any"), texts) == texts[:2]
+    assert all(n.location.startswith("/properties/form/$ref/") for n in compiled(schema).notes)
+
+
+def test_a_metaschema_can_be_extended():
+    schema = {
+        "$id": "https://example.com/titled",
+        "$dynamicAnchor": "meta",
+        "$ref": "https://json-schema.org/draft/2020-12/schema",
+        "required": ["title"],
+    }
+    texts = ['{"title":"a","not":{"title":"b"}}', '{"title":"a","not":{}}', '{"title":1}']
+    assert taken(JsonSchema(schema, key_order="any"), texts) == texts[:1]
+
+
+def test_a_condition_that_the_draft_lacks_is_read_wholly_as_a_later_draft_reads_it():
+    schema = {"$schema": "http://json-schema.org/draft-04/schema#", "required": ["kind"]}
+    schema |= {"if": tagged("a"), "then": needing("a")}
+    texts = ['{"kind":"a","a":1}', '{"kind":"b"}', '{"kind":"a"}']
+    assert taken(schema, texts) == texts[:2]
 
 
 def test_older_drafts():

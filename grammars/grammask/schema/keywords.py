@@ -20,6 +20,8 @@ from grammask.schema.normal.algebra import (
     Node,
     Shape,
     Shapes,
+    affordable,
+    branch,
     intersect,
     subtract,
     union,
@@ -31,6 +33,8 @@ from grammask.schema.normal.types import EVERYTHING, exactly
 NEGATING = frozenset(["not", "oneOf", "if"])
 """Keywords under which a looser subschema can make the whole stricter."""
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+
+_FEW_DEPENDENCIES = 8  # which make 256 combinations
 
 
 class CircularReference(Circular, KeywordError):
@@ -126,7 +130,7 @@ class SchemaNode(Node):
         return found
 
     def one_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
-        branches = [intersect(shapes, node.shapes) for node in nodes]
+        branches = [branch(shapes, node.shapes) for node in nodes]
         rivals = self.opposites.get("oneOf", nodes)
         for order in (range(len(nodes)), reversed(range(len(nodes)))):
             passed: Shapes = ()
@@ -141,16 +145,17 @@ class SchemaNode(Node):
             return shapes
         passing = intersect(condition.shapes, then.shapes)
         opposite = self.opposites.get("if", condition)
-        failing = subtract(intersect(shapes, otherwise.shapes), opposite.shapes)
-        return union([intersect(shapes, passing), failing])
+        failing = subtract(branch(shapes, otherwise.shapes), opposite.shapes)
+        return affordable(union([branch(shapes, passing), failing]))
 
     def dependencies(self, shapes: Shapes, needs: Mapping[str, Node | list[str]]) -> Shapes:
+        # What a dependent schema evaluates counts only if its key is there.
+        saves_shapes = len(needs) > _FEW_DEPENDENCIES and not self.keeps_annotations
         for name, need in needs.items():
-            present: Shapes = [_with_keys([name] if isinstance(need, Node) else [name, *need])]
-            if isinstance(need, Node):
-                present = intersect(present, need.shapes)
-            others = [shape for shape in EVERYTHING if shape.kind != "object"]
-            shapes = intersect(shapes, [*others, Objects({name: NONE}), *present])
+            if isinstance(need, Node) and saves_shapes:
+                shapes = union(_split_by_need(shape, name, need) for shape in shapes)
+            else:
+                shapes = _split_by_key(shapes, name, need)
         return shapes
 
     def unevaluated_properties(self, shapes: Shapes, node: Node) -> Shapes:
@@ -179,6 +184,29 @@ class SchemaNode(Node):
                 [shape], [Arrays((ANY,) * shape.evaluated, rest, evaluated=UNBOUNDED)]
             )
         return found
+
+
+def _split_by_key(shapes: Shapes, name: str, need: Node | list[str]) -> Shapes:
+    """Objects without the key, and those with it and what it needs. Each key doubles them."""
+    present: Shapes = [_with_keys([name] if isinstance(need, Node) else [name, *need])]
+    if isinstance(need, Node):
+        present = intersect(present, need.shapes)
+    others = [shape for shape in EVERYTHING if shape.kind != "object"]
+    return intersect(shapes, [*others, Objects({name: NONE}), *present])
+
+
+def _split_by_need(shape: Shape, name: str, need: Node) -> Shapes:
+    """Objects that meet the need, and those that do not, without the key.
+
+    Where many keys ask for one tag's values, that makes about a shape for each value.
+    """
+    if shape.kind != "object" or not shape.sure:
+        return [shape]
+    failing = subtract([shape], need.shapes)
+    if len(failing) > 1 or not all(each.sure for each in failing):
+        return _split_by_key([shape], name, need)
+    meeting = () if shape in failing else intersect([shape], need.shapes)
+    return [*meeting, *intersect(failing, [Objects({name: NONE})])]
 
 
 def _any_of(nodes: Sequence[Node]) -> Node:

@@ -43,6 +43,8 @@ class _Path(NamedTuple):
     scope: Scope = frozenset()
     surely: bool = False
     """Whether it stands for only the values that surely pass: see `relaxing`."""
+    past_draft: bool = False
+    """Whether it is under a negation that the named draft ignores, with all that it holds."""
 
 
 class Reader:
@@ -75,9 +77,9 @@ class Reader:
             self._read_intent(source)
         names = {name for source in self._sources.values() for name in source.values}
         annotations_matter = any(name.startswith("unevaluated") for name in names)
-        for source in self._sources.values():
+        for (_, path), source in self._sources.items():
             source.keeps_annotations = annotations_matter
-            if not NEGATING.isdisjoint(names):
+            if not (path.past_draft or NEGATING.isdisjoint(names)):
                 source.disputed = self._document.draft.ignores(source.values)
         return root
 
@@ -110,11 +112,10 @@ class Reader:
                     continue
             try:
                 self._check_draft(name, fields)
-                source.values[name] = read(self, value)
-                if name in NEGATING and id(fields) in self._relaxed.loosened:
-                    self._path = path._replace(surely=not path.surely)
-                    source.opposites = {**source.opposites, name: read(self, value)}
-                    self._path = path
+                if name in NEGATING:
+                    self._read_negating(source, name)
+                else:
+                    source.values[name] = read(self, value)
             except _Malformed as problem:
                 self.errors.append(KeywordError(keyword, str(problem)))
             except KeywordError as error:
@@ -122,6 +123,18 @@ class Reader:
         for name in doubtful if path.surely else ():
             sure = types_left_alone(name)
             source.values["type"] = [t for t in source.values.get("type", WHOLE_TYPE) if t in sure]
+
+    def _read_negating(self, source: SchemaNode, name: str) -> None:
+        fields, read, outer = source.subschema.fields, _READERS[name], self._path
+        try:
+            if name in self._document.draft.ignores(fields):
+                self._path = outer._replace(past_draft=True)
+            source.values[name] = read(self, fields[name])
+            if id(fields) in self._relaxed.loosened:
+                self._path = self._path._replace(surely=not outer.surely)
+                source.opposites = {**source.opposites, name: read(self, fields[name])}
+        finally:
+            self._path = outer
 
     def _read_intent(self, source: SchemaNode) -> None:
         """What is well formed, but does not say what its author meant."""

@@ -224,6 +224,27 @@ def intersect(left: Shapes, right: Shapes) -> Shapes:
     return union([found]) if len(found) > 1 else found
 
 
+def branch(shapes: Shapes, asked: Shapes) -> Shapes:
+    """The intersection, as one of several that will be united.
+
+    Empty objects are left out, or each union in a row of them would multiply their number.
+    """
+    found = intersect(shapes, asked)
+    if len(shapes) == 1 or len(asked) > 1:  # which cannot multiply, or has left them out
+        return found
+    return [each for each in found if each.kind != "object" or not each.is_empty(_PROBE_DEPTH)]
+
+
+def affordable(shapes: Shapes) -> Shapes:
+    """Only the last of very many objects, once work is short."""
+    objects = [shape for shape in shapes if shape.kind == "object"]
+    if len(objects) <= _MOST_COMBINATIONS or has_work_to_spare():
+        return shapes
+    others = [shape for shape in shapes if shape.kind != "object"]
+    doubtful = [shape.unsure() for shape in ANY.shapes if shape.kind == "object"]
+    return [*others, *objects[-_MOST_PIECES:], *doubtful]
+
+
 def subtract(shapes: Shapes, removed: Shapes) -> Shapes:
     return union(_outside(shape, removed) for shape in shapes) if removed else shapes
 

@@ -85,7 +85,8 @@ def settled_witnesses(shape: Objects, values: Values) -> list[Objects]:
     variants = [shape]
     if len(shape.witnesses) > 1 and shape.most != UNBOUNDED:
         values.narrow(_SOME_FAILURES)
-    for witness in shape.witnesses:
+    # Under a tight count only the last may stay open, so it is one that no named key can be.
+    for witness in sorted(shape.witnesses, key=lambda w: not any(map(w.may_be, shape.named))):
         variants = [variant for each in variants for variant in _settle(each, witness)]
         if len(variants) > _MOST_VARIANTS:
             variants = variants[:_MOST_VARIANTS]
