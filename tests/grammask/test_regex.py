@@ -162,7 +162,7 @@ def test_syntax(pattern, matching, others):
         (r"(a)\1", 3, "backreference"),
         (r"é(?<n>a)\k<n>", 9, "backreference"),
         (r"(?P<n>a)(?P=n)", 8, "backreference"),
-        (r"a(?<=a)", 1, "lookbehind"),
+        (r"a(?<=(?=ab)a)b", 1, "must come last"),
         (r"(?>a)", 0, "atomic"),
         (r"a*+", 2, "possessive"),
         (r"(a)(?(1)b)", 3, "conditional"),

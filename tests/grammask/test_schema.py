@@ -210,7 +210,7 @@ def test_references_stay_in_their_scope_when_a_schema_is_read_again():
         f"p{n}": {"$id": f"s{n}", "$defs": {"v": {"const": n}}, "allOf": [{"$ref": "#/$defs/v"}]}
         for n in range(10)
     }
-    odd = {f"u{n}": {"uniqueItems": True, "items": PAIR} for n in range(5)}
+    odd = {f"u{n}": {"uniqueItems": True, "contains": PAIR} for n in range(5)}
     thresholds = gc.get_threshold()
     gc.set_threshold(50, 1, 1)  # so that freed ids are reused
     try:
@@ -270,7 +270,7 @@ def test_older_drafts():
             "not",
         ),
         ({"$ref": "#"}, "/$ref", "back to itself"),
-        ({"items": PAIR, "uniqueItems": True}, "/uniqueItems", "scalars"),
+        ({"contains": PAIR, "uniqueItems": True}, "/uniqueItems", "contains"),
         ({"anyOf": [{"type": "str"}]}, "/anyOf/0/type", "none of"),
         ({"properties": {"a": {"required": True}}}, "/properties/a/required", "array"),
         (DRAFT_7 | {"prefixItems": [STRING], "items": INTEGER}, "/prefixItems", "draft-07"),
@@ -362,7 +362,7 @@ def test_without_strict_a_keyword_is_relaxed_and_listed():
         "properties": {
             "a": {"maxLength": 1, **odd},
             "b": {"not": {"items": {"$ref": "#/$defs/odd"}}, "minimum": 5},
-            "c": {"items": PAIR, "uniqueItems": True},
+            "c": {"contains": INTEGER, "uniqueItems": True},
         },
     }
     grammar = compiled(JsonSchema(schema, strict=False))
@@ -372,7 +372,7 @@ def test_without_strict_a_keyword_is_relaxed_and_listed():
         "/properties/b/not",
         "/properties/c/uniqueItems",
     ]
-    assert accepts(grammar, '{"a":"x","b":[],"c":[{},{}]}')
+    assert accepts(grammar, '{"a":"x","b":[],"c":[1,1]}')
     assert not accepts(grammar, '{"a":"xx"}') and not accepts(grammar, '{"b":4}')
 
 

@@ -176,3 +176,30 @@ def test_a_missing_chat_template_is_named(tmp_path, name):
     status, [line] = check("--chat-template", tmp_path / name)
     assert status == 2
     assert name in line
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "start", "end"),
+    [
+        ("--regex", r"\w+ [\d.]\b\w", r"\w, \d, \b are ASCII", "(?u)."),
+        ("--regex", r"(?u:\w)\D", r"\D is ASCII", "(?u)."),
+        ("--schema", {"properties": {"enum": {"pattern": r"\w"}}}, r"\w is", "/enum/pattern)"),
+        ("--schema", {"patternProperties": {r"\d": {"pattern": r"\w"}}}, r"\d, \w", "and 1 more)"),
+    ],
+)
+def test_ascii_escapes_are_noted(kind, source, start, end):
+    _, lines = check(kind, source if kind == "--regex" else json.dumps(source))
+    (note,) = (line for line in lines if "(?u)" in line)
+    assert note.startswith(f"Note: {start}") and note.endswith(end)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *(("--regex", pattern) for pattern in (r"(?u)\w", r"(?a)\d", r"\\w[\b]\s")),
+        ("--schema", json.dumps({"const": {"pattern": r"\w"}})),
+    ],
+)
+def test_there_is_no_note_where_no_escape_is_left_ascii(arguments):
+    status, lines = check(*arguments)
+    assert status == 0 and not any(line.startswith("Note") for line in lines)

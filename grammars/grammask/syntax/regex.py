@@ -1,20 +1,22 @@
 """Regexes as terms."""
 
-from grammask.automata import terms
+from grammask.automata import lookbehind, terms
 from grammask.automata.terms import ANYTHING, Term
+from grammask.errors import ConstraintError
+from grammask.limits import spend
 from grammask.syntax import tree
-from grammask.syntax.regex_parser import TEXT_END, TEXT_START, parse
+from grammask.syntax.regex_parser import TEXT_END, TEXT_START, negation, parse
 from grammask.syntax.tree import Node
 
 
 def fullmatch(pattern: str) -> Term:
     """The texts that `pattern` matches from end to end."""
-    return terms.whole(padded(parse(pattern), terms.EMPTY, terms.EMPTY))
+    return lookbehind.whole(padded(parse(pattern), terms.EMPTY, terms.EMPTY))
 
 
 def search(pattern: str) -> Term:
     """The texts in which `pattern` is found, as JSON Schema means it."""
-    return terms.whole(padded(parse(pattern, ecma=True), ANYTHING, ANYTHING))
+    return lookbehind.whole(padded(parse(pattern, ecma=True), ANYTHING, ANYTHING))
 
 
 def padded(node: Node, before: Term, after: Term) -> Term:
@@ -47,7 +49,48 @@ def lower(node: Node) -> Term:
         case tree.Capture(body):
             return lower(body)
         case tree.Lookahead(body, negated):
-            rest = terms.concat(lower(body), ANYTHING)
-            return terms.ahead(terms.complement(rest) if negated else rest)
+            found = lower(body)
+            return negation(found) if negated else terms.ahead(terms.concat(found, ANYTHING))
+        case tree.Lookbehind(body, negated, offset):
+            found = _preceded_by(body, offset)
+            return negation(found) if negated else found
         case tree.Anchor(term):
             return term
+
+
+def _preceded_by(body: Node, offset: int) -> Term:
+    """A lookbehind sees only the text so far, so assertions at its end are moved out of it."""
+    if not _reach(body):
+        return lookbehind.preceded_by(lower(body))
+    match body:
+        case tree.Alternation(options):
+            return terms.union([_preceded_by(option, offset) for option in options])
+        case tree.Capture(inner):
+            return _preceded_by(inner, offset)
+        case tree.Concat([*parts, last]) if lower(last).longest == 0:
+            return terms.concat(_preceded_by(tree.Concat(parts), offset), lower(last))
+    if (assertion := lower(body)).longest == 0:
+        return assertion
+    raise ConstraintError(
+        "an assertion that looks past the end of a lookbehind must come last in it", offset
+    )
+
+
+def _reach(node: Node) -> int:
+    """At most how many characters after its own match the node looks at."""
+    spend(1)
+    match node:
+        case tree.Concat(parts):
+            reach = 0
+            for part in parts:
+                reach = max(reach and reach - lower(part).shortest, _reach(part))
+            return reach
+        case tree.Alternation(options):
+            return max(map(_reach, options))
+        case tree.Repeat(body) | tree.Capture(body) | tree.Lookbehind(body):
+            return _reach(body)
+        case tree.Lookahead(body):
+            return lower(body).longest + _reach(body)
+        case tree.Anchor(term):
+            return int(term.looks_ahead)
+    return 0

@@ -39,6 +39,19 @@ class ClassReader:
         self.flags: frozenset[str] = frozenset()
         self.runaway: int | None = None
         """The start of a class that may lack its ], since it holds a parenthesis and then a [."""
+        self.ascii_by_default: dict[str, None] = {}
+        """The escapes so far that are ASCII only because no flag says otherwise."""
+
+    def set_flags(self, on: str, off: str) -> None:
+        """`a` and `u` each undo the other."""
+        undone = "u" if "a" in on else "a" if "u" in on else ""
+        self.flags = self.flags.union(on).difference(off + undone)
+
+    def is_unicode(self, letter: str) -> bool:
+        """Whether the escape with this letter means here what it does in Python."""
+        if letter not in "sS" and self.flags.isdisjoint("au"):
+            self.ascii_by_default[f"\\{letter}"] = None
+        return "u" in self.flags
 
     def dot(self) -> CharSet:
         line_ends = "" if "s" in self.flags else "\n\r\u2028\u2029" if self._ecma else "\n"
@@ -134,7 +147,9 @@ class ClassReader:
             raise source.error("nothing follows this backslash", start)
         char = source.next()
         if char in "dDwWsS":
-            members = self._shorthand(char.lower())
+            letter = char.lower()
+            is_unicode = self.is_unicode(char)
+            members = unicode.IN_PYTHON_CLASS[letter] if is_unicode else self._shorthand(letter)
             return members if char.islower() else charset.complement(members)
         if char in _CONTROLS:
             return _CONTROLS[char]

@@ -2,10 +2,10 @@
 
 import re
 
-from grammask.automata import terms
+from grammask.automata import lookbehind, terms
 from grammask.errors import ConstraintError
 from grammask.limits import Nested
-from grammask.syntax import tree
+from grammask.syntax import tree, unicode
 from grammask.syntax.regex_classes import ClassReader
 from grammask.syntax.source import Source
 from grammask.syntax.tree import Node
@@ -18,10 +18,20 @@ _LINE_END = terms.ahead(
 )
 
 
-def _word_boundary(wanted: bool) -> terms.Term:
-    word_next = terms.concat(terms.chars(terms.WORD_CHARS), terms.ANYTHING)
+def negation(term: terms.Term) -> terms.Term:
+    """Takes no character, and asserts that no match of `term` begins here."""
+    return terms.ahead(terms.complement(terms.concat(term, terms.ANYTHING)))
+
+
+def _word_boundary(wanted: bool, is_unicode: bool = False) -> terms.Term:
+    word = terms.chars(unicode.IN_PYTHON_CLASS["w"] if is_unicode else terms.WORD_CHARS)
+    word_next = terms.concat(word, terms.ANYTHING)
     sides = [terms.ahead(word_next), terms.ahead(terms.complement(word_next))]
-    after_word, after_other = terms.behind(terms.WORD), terms.behind(terms.ALWAYS & ~terms.WORD)
+    if is_unicode:
+        after_word = lookbehind.preceded_by(word)
+        after_other = negation(after_word)
+    else:
+        after_word, after_other = terms.behind(terms.WORD), terms.behind(terms.ALWAYS & ~terms.WORD)
     return terms.union(
         [terms.concat(after_word, sides[wanted]), terms.concat(after_other, sides[not wanted])]
     )
@@ -35,8 +45,6 @@ _ESCAPED_ANCHORS = {
     "B": _word_boundary(False),
 }
 _UNSUPPORTED_GROUPS = {
-    "?<=": "lookbehind is",
-    "?<!": "lookbehind is",
     "?>": "atomic groups are",
     "?P=": "backreferences are",
     "?(": "conditional groups are",
@@ -53,10 +61,17 @@ def parse(pattern: str, ecma: bool = False) -> Node:
     return _Parser(pattern, ecma).parse()
 
 
+def ascii_by_default(pattern: str) -> list[str]:
+    """Which of its escapes, such as `\\w`, the flag `u` would widen."""
+    parser = _Parser(pattern, ecma=False)
+    parser.parse()
+    return list(parser.classes.ascii_by_default)
+
+
 class _Parser:
     def __init__(self, pattern: str, ecma: bool) -> None:
         self._source = Source(pattern)
-        self._classes = ClassReader(self._source, ecma)
+        self.classes = ClassReader(self._source, ecma)
 
     def parse(self) -> Node:
         node = self._alternation()
@@ -66,7 +81,7 @@ class _Parser:
 
     def _unpaired(self, message: str, index: int) -> ConstraintError:
         """A class that lacks its ] ends at the next one, and takes the parentheses on the way."""
-        if (opened := self._classes.runaway) is not None:
+        if (opened := self.classes.runaway) is not None:
             return self._source.error("this [ is not closed before the next one", opened)
         return self._source.error(message, index)
 
@@ -84,7 +99,7 @@ class _Parser:
         return parts[0] if len(parts) == 1 else tree.Concat(parts)
 
     def _after_filler(self) -> str:
-        self._source.match(_VERBOSE_FILLER if "x" in self._classes.flags else _COMMENT)
+        self._source.match(_VERBOSE_FILLER if "x" in self.classes.flags else _COMMENT)
         return self._source.peek()
 
     def _repeated(self, atom: Node) -> Node:
@@ -99,7 +114,7 @@ class _Parser:
         return tree.Repeat(atom, least, most, greedy=not source.take("?"))
 
     def _atom(self) -> Node | None:
-        source, classes = self._source, self._classes
+        source, classes = self._source, self.classes
         start = source.at
         if source.match(_REPEAT):
             raise source.error("nothing to repeat", start)
@@ -115,7 +130,10 @@ class _Parser:
             case "$":
                 anchor = _LINE_END if "m" in classes.flags else TEXT_END
             case "\\" if source.peek() in _ESCAPED_ANCHORS:
-                anchor = _ESCAPED_ANCHORS[source.next()]
+                letter = source.next()
+                anchor = _ESCAPED_ANCHORS[letter]
+                if letter in "bB" and classes.is_unicode(letter):
+                    anchor = _word_boundary(letter == "b", is_unicode=True)
             case "\\":
                 return tree.Chars(classes.escape())
             case char:
@@ -124,10 +142,10 @@ class _Parser:
 
     def _group(self, start: int) -> Node | None:
         """None for bare flags, which hold to the end of the group around them."""
-        source, classes = self._source, self._classes
+        source, classes = self._source, self.classes
         offset, outer_flags = source.offset(start), classes.flags
         if flags := source.match(_FLAGS):
-            classes.flags = outer_flags.union(flags[1]).difference(flags[2] or "")
+            classes.set_flags(flags[1], flags[2] or "")
             if flags[3] == ")":
                 return None
         kind = "?:" if flags else self._group_kind(start)
@@ -139,13 +157,15 @@ class _Parser:
         classes.flags = outer_flags
         if kind == "?:":
             return body
+        if kind.startswith("?<"):
+            return tree.Lookbehind(body, kind == "?<!", offset)
         return tree.Lookahead(body, kind == "?!", offset) if kind else tree.Capture(body, offset)
 
     def _group_kind(self, start: int) -> str:
         source = self._source
         if source.match(_GROUP_NAME) or source.peek() != "?":
             return ""
-        for kind in ("?:", "?=", "?!"):
+        for kind in ("?:", "?=", "?!", "?<=", "?<!"):
             if source.take(kind):
                 return kind
         what = next((w for k, w in _UNSUPPORTED_GROUPS.items() if source.take(k)), "this group is")

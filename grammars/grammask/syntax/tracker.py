@@ -8,15 +8,17 @@ character costs the same after a megabyte as after a kilobyte.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from grammask.automata import charset, parser
+from grammask.automata import charset, lookbehind, parser
 from grammask.automata.parser import Thread
 from grammask.automata.symbols import OneOf, Symbol
+from grammask.automata.terms import Term
 from grammask.errors import ConstraintError
 from grammask.limits import UNBOUNDED, spend
-from grammask.syntax import tree
+from grammask.syntax import regex, tree
 from grammask.syntax.regex_parser import TEXT_END, TEXT_START
 from grammask.syntax.tree import Node
 
@@ -25,6 +27,9 @@ Parse = tuple[Thread, ...]
 
 _Place = tuple[Node, int, "_Place"] | None
 """A node, how far through it the match is, and where to go after it."""
+
+_Behind = tuple[tuple[tree.Lookbehind, Term], ...]
+"""Each lookbehind, with its state after the text so far."""
 
 
 @dataclass(eq=False)
@@ -51,27 +56,43 @@ class _Match(NamedTuple):
 class PatternTracker:
     wires: tuple[Tripwire, ...] = field(compare=False)
     matches: tuple[_Match, ...]
+    behind: _Behind
 
     @staticmethod
     def at_start(wires: tuple[Tripwire, ...]) -> PatternTracker:
-        return PatternTracker(wires, _settled([_new_match(wire) for wire in wires], at_start=True))
+        nodes = (node for wire in wires for node in _lookbehinds(wire.pattern))
+        behind = tuple((node, lookbehind.ending_in(regex.lower(node.body))) for node in nodes)
+        matches = _settled([_new_match(wire) for wire in wires], behind, at_start=True)
+        return PatternTracker(wires, matches, behind)
 
     @property
     def kept_bytes(self) -> int:
-        return 350 * len(self.matches)
+        return 350 * len(self.matches) + 70 * len(self.behind)
 
     def read(self, data: bytes) -> PatternTracker:
-        matches = self.matches
+        matches, behind = self.matches, self.behind
         fresh = [_new_match(wire) for wire in self.wires if not wire.anchored]
         for char in data.decode(errors="replace"):
             moved = [after for match in matches if (after := _take(match, char))]
-            matches = _settled(moved + fresh, at_start=False)
-        return PatternTracker(self.wires, matches)
+            behind = tuple((node, lookbehind.after(state, char)) for node, state in behind)
+            matches = _settled(moved + fresh, behind, at_start=False)
+        return PatternTracker(self.wires, matches, behind)
 
     def fire(self) -> Symbol | None:
         match = next(match for match in self.matches if match.place is None)
         parse = match.wire.then if match.parse is None else match.parse
         return OneOf(*parse) if parse else None
+
+
+def _lookbehinds(node: Node) -> Iterator[tree.Lookbehind]:
+    match node:
+        case tree.Concat(parts) | tree.Alternation(parts):
+            for part in parts:
+                yield from _lookbehinds(part)
+        case tree.Repeat(body) | tree.Capture(body):
+            yield from _lookbehinds(body)
+        case tree.Lookbehind():
+            yield node
 
 
 def _new_match(wire: Tripwire) -> _Match:
@@ -89,8 +110,10 @@ def _take(match: _Match, char: str) -> _Match | None:
     return _Match(match.wire, after, parse, match.group or match.opened)
 
 
-def _settled(matches: list[_Match], at_start: bool) -> tuple[_Match, ...]:
+def _settled(matches: list[_Match], behind: _Behind, at_start: bool) -> tuple[_Match, ...]:
     """Moves each match on to where it needs a character, or is complete."""
+    spend(len(behind))
+    failing = {node for node, state in behind if bool(state.nullable) == node.negated}
     settled = []
     seen = set()
     pending = matches[::-1]
@@ -104,6 +127,8 @@ def _settled(matches: list[_Match], at_start: bool) -> tuple[_Match, ...]:
             settled.append(match)
             continue
         node, progress, _ = match.place
+        if node in failing:
+            continue
         if isinstance(node, tree.Capture) and match.group is None:
             if progress == 0:
                 match = match._replace(opened=match.opened or node)
@@ -132,25 +157,30 @@ def _onward(place: _Place, at_start: bool) -> list[_Place]:
     return [after]
 
 
-def trackable(node: Node, last: bool = True, repeated: bool = False) -> Node:
-    """`node` without its final `$`, which any text so far meets. Refuses the untrackable."""
+def trackable(node: Node, last: bool = True, untracked: str = "") -> Node:
+    """`node` without its final `$`, which any text so far meets. Refuses the untrackable.
+
+    `untracked` says why a capture group could not be tracked here.
+    """
     match node:
         case tree.Concat(parts):
             end = len(parts) - 1
             return tree.Concat(
-                [trackable(part, last and i == end, repeated) for i, part in enumerate(parts)]
+                [trackable(part, last and i == end, untracked) for i, part in enumerate(parts)]
             )
         case tree.Alternation(options):
-            return tree.Alternation([trackable(option, last, repeated) for option in options])
+            return tree.Alternation([trackable(option, last, untracked) for option in options])
         case tree.Repeat(body, least, most, greedy):
-            body = trackable(body, last and most <= 1, repeated or most > 1)
+            body = trackable(body, last and most <= 1, "that repeats" if most > 1 else untracked)
             return tree.Repeat(body, least, most, greedy)
         case tree.Capture(body, offset):
-            if repeated:
+            if untracked:
                 raise ConstraintError(
-                    "a trigger cannot track a capture group that repeats; write (?:...)", offset
+                    f"a trigger cannot track a capture group {untracked}; write (?:...)", offset
                 )
-            return tree.Capture(trackable(body, last, repeated), offset)
+            return tree.Capture(trackable(body, last, untracked), offset)
+        case tree.Lookbehind(body, negated, offset):
+            return tree.Lookbehind(trackable(body, False, "in a lookbehind"), negated, offset)
         case tree.Anchor(term) if term is TEXT_END and last:
             return tree.Concat([])
         case tree.Anchor(term, offset) if term is not TEXT_START:

@@ -45,9 +45,16 @@ class Lookahead:
 
 
 @dataclass(eq=False)
+class Lookbehind:
+    body: Node
+    negated: bool
+    offset: int
+
+
+@dataclass(eq=False)
 class Anchor:
     term: Term
     offset: int
 
 
-Node = Chars | Concat | Alternation | Repeat | Capture | Lookahead | Anchor
+Node = Chars | Concat | Alternation | Repeat | Capture | Lookahead | Lookbehind | Anchor

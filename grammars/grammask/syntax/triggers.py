@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from grammask.automata import charset, parser, terms
+from grammask.automata import charset, lookbehind, parser, terms
 from grammask.automata.dfa import lexeme
 from grammask.automata.encoding import Encoding, Speller
 from grammask.automata.free_text import Watch
@@ -120,7 +120,9 @@ def _watch(
         regex.padded(wire.pattern, terms.EMPTY if wire.anchored else terms.ANYTHING, terms.EMPTY)
         for wire in wires
     )
-    search = lexeme(terms.union([terms.whole(found), _SEARCHING]), Speller(Encoding.LOSSY_UTF8))
+    search = lexeme(
+        terms.union([lookbehind.whole(found), _SEARCHING]), Speller(Encoding.LOSSY_UTF8)
+    )
     assert search
     pieces, alphabet = context.vocabulary.pieces, context.alphabet
     watch = Watch(can_end, markers, token_triggers, context.is_textless, pieces, alphabet)

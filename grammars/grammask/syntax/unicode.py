@@ -1,5 +1,6 @@
 """Unicode properties and case folding, read out of the `regex` package's tables."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -26,6 +27,15 @@ def _with_property(name: str) -> CharSet | None:
         runs = regex.compile(rf"\p{{{name}}}+")
     except regex.error:
         return None
+    return _matched_by(runs)
+
+
+def _in_python_class(letter: str) -> CharSet:
+    """By `re`, which is what Python's validators use. The `regex` package has a wider `\\w`."""
+    return _matched_by(re.compile(rf"\{letter}+"))
+
+
+def _matched_by(runs: "re.Pattern[str] | regex.Pattern[str]") -> CharSet:
     members = tuple(edge for run in runs.finditer(_all_code_points()) for edge in run.span())
     return charset.intersection(members, charset.EVERY_CHAR)
 
@@ -39,6 +49,7 @@ def _in_either_case(members: CharSet) -> CharSet:
 
 
 WITH_PROPERTY = Memo(_with_property, lambda name: (20_000, 50_000))
+IN_PYTHON_CLASS = Memo(_in_python_class, lambda letter: (20_000, 50_000))
 IN_EITHER_CASE = Memo(
     _in_either_case, lambda members: (300 + 20 * len(members), 1000 + 100 * len(members))
 )

@@ -20,6 +20,7 @@ from grammask.automata import parser
 from grammask.automata.counted import Counted
 from grammask.automata.dfa import DfaState
 from grammask.automata.parser import Threads
+from grammask.automata.recorded import Recorded
 from grammask.automata.symbols import State
 from grammask.automata.unused import Unused
 from grammask.limits import UNBOUNDED, spend
@@ -151,7 +152,7 @@ def _bytes_due(threads: Threads) -> set[int]:
 
 def _dfa_state(state: State) -> DfaState | None:
     """Without its limits on length: text that is too short is best left to the model."""
-    while isinstance(state, Counted | Unused):
+    while isinstance(state, Counted | Unused | Recorded):
         state = state.inner
     return state if isinstance(state, DfaState) else None
 

@@ -16,6 +16,7 @@ from grammask.automata.counted import Counted
 from grammask.automata.dfa import DfaState, shared_lexeme
 from grammask.automata.encoding import PLAIN_UTF8
 from grammask.automata.free_text import Free
+from grammask.automata.recorded import Doubt, ItemEnd, Recorded
 from grammask.automata.symbols import Finished, OneToken, State, Symbol
 from grammask.automata.terms import ANY_CHAR
 from grammask.automata.unused import Unused
@@ -32,6 +33,7 @@ from grammask.tokens.kernels import (
     TOKEN,
     Ints,
 )
+from grammask.tokens.rivals import rival_paths, sure_tokens
 from grammask.tokens.table import Table, Walk
 from grammask.tokens.trie import Frontier, Trie
 
@@ -136,6 +138,14 @@ class Scanner:
                 return self._scan_counted(state, frontier, store)
             case Unused():
                 return self._scan_unused(state, frontier)
+            case Recorded():
+                return self._scan_recorded(state, frontier)
+            case Doubt():
+                sure, unsure, places = sure_tokens(state, frontier)
+                unsure += [token for place in places for token in self._tokens_from(place.nodes)]
+                return Scan(sure, doubtful=unsure)
+            case ItemEnd():
+                return Scan(exits=[(state.guess, frontier)])
             case Free():
                 return self._scan_free(state, frontier, store, last)
             case OneToken() if frontier.at_token_start:
@@ -224,6 +234,20 @@ class Scanner:
         tight = walk.taken[walk.taken[:, CHARACTERS] > room] if lexeme.endless else walk.taken
         doubtful = tight[:, NODE].tolist() + self._tokens_from(walk.exits[:, NODE])
         return Scan(inner.tokens, inner.mask, doubtful=doubtful)
+
+    def _scan_recorded(self, state: Recorded, frontier: Frontier) -> Scan:
+        """The inner lexeme's scan, corrected along the paths that spell an earlier item's word."""
+        inner = self.scan(state.inner, frontier)
+        banned, repeats = rival_paths(state, frontier, self._trie.height)
+        ends = ((state.walk(text), place) for text, place in repeats)
+        exits = [(end.follow(), place) for end, place in ends if end and end.accepting]
+        for follow, place in inner.exits:
+            if rest := self._trie.difference(place, [each for _, each in repeats]):
+                exits.append((state.slot.after_new_word(follow), rest))
+        scan = self._without(inner, banned, exits)
+        # From several nodes, a token that is banned by way of one may be fine by way of another.
+        scan.doubtful = [*inner.doubtful, *(banned if len(frontier.nodes) > 1 else ())]
+        return scan
 
     def _scan_free(self, state: Free, frontier: Frontier, store: Store, last: bool) -> Scan:
         """Every token is fine, except that one which fires a trigger must suit what follows."""

@@ -14,6 +14,7 @@ from rich.cells import cell_len
 import grammask
 from gramserve.check import template
 from gramserve.check.checker import Checker
+from gramserve.check.escapes import ascii_note
 from gramserve.check.places import index_of
 from gramserve.protocols.body import Closed, validate_fields
 from gramserve.protocols.errors import RequestError
@@ -58,6 +59,8 @@ def print_report(kind: Kind, source: str, text: str | None, samples: int, seed: 
             _say(f"Not enforced, since the schema is not strict: {warning}")
         for note in checker.compiled.notes:
             _say(f"Note: {note}")
+        if about_escapes := ascii_note(constraint):
+            _say(f"Note: {about_escapes}")
         _print_samples(_as_served(constraint) or checker, samples, random.Random(seed))
         return text is None or _print_verdict(checker, os.fsencode(text))
     except grammask.ConstraintError as error:

@@ -8,8 +8,10 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from grammask.arena import Owned
-from grammask.automata.symbols import Alternatives, Derivation, OneOf, Rule, Symbol
-from grammask.automata.unused import Unused, UnusedWords, count_words
+from grammask.automata import shortest
+from grammask.automata.recorded import DOUBT
+from grammask.automata.symbols import Alternatives, Deferred, Derivation, OneOf, Rule, State, Symbol
+from grammask.automata.unused import UnusedWords, count_words
 from grammask.automata.words import WordTrie
 from grammask.limits import UNBOUNDED, own, spend
 from grammask.schema.document import Keyword, KeywordError
@@ -17,9 +19,8 @@ from grammask.schema.normal.algebra import Node
 from grammask.schema.normal.arrays import Arrays
 from grammask.schema.writing.notation import Notation
 from grammask.schema.writing.rest import Rest, opening
+from grammask.schema.writing.unique import Containers, Item, Sequel, marked
 from grammask.schema.writing.values import Value, Values
-
-_CONTAINER = b"\xff"  # no scalar is spelled so
 
 
 class _Point(NamedTuple):
@@ -27,8 +28,10 @@ class _Point(NamedTuple):
     """How many there are so far, as far as it matters."""
     tallies: tuple[int, ...]
     used: WordTrie | None = None
-    """The items so far, if they must be unique."""
+    """The scalars so far, if items must be unique."""
     guessed: bool = False
+    containers: int = 0
+    """The arrays and objects so far, as a bit mask of their numbers."""
 
 
 class _Option(NamedTuple):
@@ -66,6 +69,9 @@ class ArrayWriter(Owned):
             )
         self._uniform_from = max([len(shape.prefix), *(tally.start for tally in shape.tallies)])
         inner = notation.inner or notation
+        if self._unique:
+            inner = marked(inner)
+            self._containers = Containers(inner)
         spend(15)
         self._options = [
             [
@@ -80,7 +86,8 @@ class ArrayWriter(Owned):
         self._rules: dict[_Point, Symbol] = {}
         own(self)
         if self._unique:
-            values.checks.append(partial(self._check_unique, self._unique, values))
+            # Inner arrays first, since counting an array's items takes writing some.
+            values.checks.insert(0, partial(self._check_unique, self._unique))
 
     def _kinds_of_item(self, index: int) -> list[tuple[Node, tuple[bool, ...]]]:
         kinds: list[tuple[Node, tuple[bool, ...]]] = [(self._shape.item(index), ())]
@@ -99,25 +106,32 @@ class ArrayWriter(Owned):
             kinds = [kind for kind in split if not kind[0].is_empty()]
         return kinds
 
-    def _check_unique(self, keyword: Keyword, values: Values) -> None:
+    def _check_unique(self, keyword: Keyword) -> None:
         """Refuses the cases in which earlier items could use up all that a later one may be."""
+        if not self.can_be_written():
+            return
         for index, value in enumerate(self.parts):
-            if value.only_containers:
-                if not value.scalars:
+            needed = index + 1 if index < self._uniform_from else max(index + 1, self._shape.least)
+            if needed > 1 and value.rank is not None and not self._has_values(value, needed):
+                if self._uniform_from:
                     raise KeywordError(
-                        keyword, "can be enforced only for items that may be scalars"
+                        keyword, "cannot be enforced for a tuple with so few choices"
                     )
-                message = "uniqueItems: at most one item is an array or object"
-                values.narrow(message, keyword.pointer)
-            earlier = index if index < self._uniform_from else max(index, self._shape.least - 1)
-            if index and value.scalars and not _has_scalars(value, earlier + 1):
-                raise KeywordError(keyword, "cannot be enforced for a tuple with so few choices")
+                raise KeywordError(keyword, f"cannot be met: there are not {needed} such items")
+
+    def _has_values(self, value: Value, count: int) -> bool:
+        count -= count_words(value.distinct_scalars, count)
+        if count and value.only_containers:
+            count -= self._containers.count(value.only_containers, count)
+        return count == 0
 
     def can_be_written(self) -> bool:
+        """Arrays and objects cannot be counted yet, so `_check_unique` does that."""
         self._finishable = {}
-        if self._unique and not self._uniform_from and self.parts[0].scalars:
-            least = self._shape.least
-            return least <= self._shape.most and _has_scalars(self.parts[0], least)
+        if self._unique and not self._uniform_from:
+            item, least = self.parts[0], self._shape.least
+            if item.scalars and not item.containers:
+                return least <= self._shape.most and _has_scalars(item, least)
         return self._can_finish(self._start)
 
     def alternatives(self) -> Alternatives:
@@ -147,7 +161,7 @@ class ArrayWriter(Owned):
                 count <= tally.most for tally, count in zip(shape.tallies, tallies, strict=True)
             )
             if value.rank is not None and fits and not (needed_only and settled and not nearer):
-                yield value, _Point(items, tuple(tallies), at.used, at.guessed)
+                yield value, _Point(items, tuple(tallies), at.used, at.guessed, at.containers)
 
     def _can_finish(self, start: _Point) -> bool:
         shape = self._shape
@@ -196,8 +210,42 @@ class ArrayWriter(Owned):
             follow = then if lexeme in value.strings else after_other
             if start := UnusedWords(lexeme, used, follow, after.guessed).start():
                 yield (start,)
-        if _CONTAINER[0] not in used.children and value.only_containers:
-            yield (value.only_containers, after_other(_CONTAINER, after.guessed))
+        if value.only_containers:
+            sequel = self._after_container(after, notation)
+            item = self._containers.unlike(after.containers, value.only_containers, sequel)
+            if item.is_live():
+                yield (item,)
+
+    def _after_container(self, after: _Point, notation: Notation) -> Sequel:
+        def then(*symbols: Symbol) -> Symbol:
+            return OneOf((*notation.after_others, *symbols))
+
+        def of(number: int) -> Symbol:
+            return then(self._rest(after._replace(containers=after.containers | 1 << number)))
+
+        guess = self._guess(after)
+        closing = then(*self._brackets.close) if self.is_whole(after) else None
+        return Sequel(of, guess and then(guess), closing)
+
+    def _guess(self, at: _Point) -> Symbol | None:
+        """For a mask: what follows any new container. None if that may depend on which it is."""
+        values = [value for value, after in self._moves(at) if self._can_finish(after)]
+        needed = at.containers.bit_count() + 2
+        openings = [
+            self._containers.opening(value.only_containers, needed)
+            for value in values
+            if value.only_containers
+        ]
+        if DOUBT in openings:
+            return None
+
+        def items() -> Alternatives:
+            assert at.used
+            lexemes = (lexeme for value in values for lexeme in value.scalars)
+            words = (UnusedWords(each, at.used, lambda *_: DOUBT, at.guessed) for each in lexemes)
+            return [(start,) for start in (*openings, *(each.start() for each in words)) if start]
+
+        return Rest(self._brackets, self.is_whole(at), Deferred(items))
 
     def _rest(self, at: _Point) -> Symbol:
         if at not in self._rules:
@@ -218,7 +266,14 @@ class _Items(Rule):
     def short_derivations(self) -> Iterable[Derivation]:
         if not self._writer.is_whole(self._at) and not self._at.used:
             return self._writer.items(self._at, needed_only=True)
-        # One unused scalar stands for all, or each would begin a search of its own.
-        unused = [symbols[0] for symbols in self.alternatives if isinstance(symbols[0], Unused)]
-        shortest = min(unused, key=lambda word: len(word.ending()), default=None)
-        return [each for each in self.alternatives if each[0] is shortest or each[0] not in unused]
+        if not self._at.used:
+            return self.alternatives
+        # One unused item stands for all, or each would begin a search of its own.
+        return sorted(self.alternatives, key=lambda symbols: _least_length(symbols[0]))[:1]
+
+
+def _least_length(item: Symbol) -> int:
+    if isinstance(item, Item):
+        return shortest.length(item.stack)
+    assert isinstance(item, State)
+    return len(item.ending())

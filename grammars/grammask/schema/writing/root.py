@@ -52,7 +52,7 @@ def _fill(value: Value, values: Values) -> None:
             value.containers[ArrayWriter(shape, values, notation)] = shape.kind
         elif shape.kind == "string":
             for quoting in notation.strings:
-                if state := values.lexemes.string(shape, quoting, value.canonical):
+                if state := values.lexemes.string(shape, quoting, notation.is_compared):
                     value.strings[state] = quoting
         elif state := values.lexemes.of(shape, notation, value.canonical):
             value.other_scalars[state] = shape.kind

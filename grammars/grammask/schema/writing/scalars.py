@@ -35,9 +35,9 @@ class Lexemes:
         key = (shape, notation, canonical)
         if key not in self._made:
             if isinstance(shape, Listed):
-                self._made[key] = _listed(shape, notation, canonical, self._alphabet)
+                self._made[key] = _listed(shape, notation, notation.is_compared, self._alphabet)
             elif isinstance(shape, Numbers):
-                self._made[key] = _number(shape, canonical, self._alphabet)
+                self._made[key] = _number(shape, notation, canonical, self._alphabet)
         return self._made[key]
 
     def string(self, shape: Shape, quoting: Quoting, canonical: bool) -> State | None:
@@ -95,9 +95,9 @@ def _shared_quoted(term: Term, quoting: Quoting, speller: Speller) -> DfaState |
     return shared_lexeme(quoted, speller, any_json_string and speller.alphabet.has_printable_ascii)
 
 
-def _number(shape: Numbers, canonical: bool, alphabet: Alphabet) -> State | None:
+def _number(shape: Numbers, notation: Notation, canonical: bool, alphabet: Alphabet) -> State | None:
     speller = Speller(Encoding.UTF8, alphabet)
-    if shape in COMMON_NUMBERS and not canonical:
+    if shape in COMMON_NUMBERS and not notation.is_compared:
         return shared_lexeme(COMMON_NUMBERS[shape], speller)
     return lexeme(number_term(shape, canonical), speller)
 
