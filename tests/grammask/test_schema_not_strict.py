@@ -131,9 +131,9 @@ def test_a_time_is_local_if_its_pattern_rules_out_an_offset(name, pattern, times
     schema = STRING | {"format": name, "pattern": pattern}
     assert taken(grammar := lenient(schema), VALUES) == times
     assert [each.location for each in grammar.warnings] == ["/format"]
-    with pytest.raises(grammask.Unsatisfiable, match="remove it for a local time"):
+    with pytest.raises(grammask.ConstraintError, match="/items/format .* remove it for a local time"):
         compiled({"type": "array", "items": schema, "minItems": 1})
-    assert [each.location for each in compiled({"items": schema}).notes] == ["/items/format"]
+    assert compiled({"items": schema}).notes[0].location == "/items/format"
 
 
 def test_a_time_keeps_its_offset_if_its_pattern_allows_one():

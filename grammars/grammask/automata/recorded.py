@@ -8,12 +8,13 @@ other word makes the item new, so a mask need not know which of those it is.
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property
 from typing import Any, Protocol
 
 from grammask.automata import shortest
 from grammask.automata.counted import PLAINEST_FIRST
-from grammask.automata.symbols import Derivation, Finished, State, Symbol
+from grammask.automata.symbols import Derivation, Finished, Rule, State, Symbol
 from grammask.limits import spend
 
 _Text = tuple["_Text", int] | None  # linked backwards, so a step costs the same at any length
@@ -35,9 +36,9 @@ DOUBT = Doubt()
 class ItemEnd(Finished):
     """A mask goes on with `guess`, which saves recording an item that may never be written."""
 
-    def __init__(self, then: Symbol, guess: Symbol | None) -> None:
+    def __init__(self, then: Symbol, guess: Callable[[], Symbol | None]) -> None:
         super().__init__(then)
-        self.guess = guess or then
+        self.guess = guess
 
 
 class Sightings:
@@ -87,6 +88,14 @@ class Sightings:
         return node.here & items
 
 
+class Remainder(Rule):
+    """The rest of an item, and all that follows it."""
+
+    def is_live(self) -> bool:
+        """Whether the item can still end unlike all its rivals."""
+        raise NotImplementedError
+
+
 class Slot(Protocol):
     """The place of one key or scalar in the item."""
 
@@ -94,10 +103,8 @@ class Slot(Protocol):
     def memo(self) -> dict[Hashable, Any]:
         """Shared by the slots of all items that allow the same from here on, rivals apart."""
 
-    def after(self, word: bytes, follow: Symbol | None) -> Symbol:
+    def after(self, word: bytes, follow: Symbol | None) -> Remainder:
         """All that follows the word. `follow` is what its own lexeme calls for."""
-
-    def can_differ(self, word: bytes, follow: Symbol | None) -> bool: ...
 
     def after_new_word(self, follow: Symbol | None) -> Symbol:
         """For a mask: what follows any word that no rival has."""
@@ -125,10 +132,11 @@ class Recorded(State):
         self._equal = equal | seen.here & rivals if seen and inner.accepting else equal
         self.rivals = alike | equal
         self.is_repeat = inner.accepting and bool(self._equal)
-        self.accepting = inner.accepting and (
-            not self.is_repeat or slot.can_differ(self._word(), inner.follow())
-        )
-        self.finished = inner.finished
+        self.finished, self.due = inner.finished, inner.due
+
+    @cached_property
+    def accepting(self) -> bool:  # type: ignore[override]
+        return self.follow().is_live() if self.is_repeat else self.inner.accepting
 
     @property
     def _padding(self) -> int:
@@ -152,19 +160,26 @@ class Recorded(State):
         return Recorded(self.slot, inner, seen, self.rivals, text, equal, has_point)
 
     def is_live(self) -> bool:
+        return any(rest is None or rest.is_live() for rest in self.outcomes())
+
+    def outcomes(self) -> Iterator[Remainder | None]:
+        """What follows each rival's word that it may become. None is any new word."""
         pending = [iter([self])]
         while pending:
             spend(3)
             state = next(pending[-1], None)
             if state is None:
                 pending.pop()
-            elif state.accepting or not state.rivals or state._can_leave_rivals():
-                return True
+            elif state._can_leave_rivals():
+                yield None
             else:
+                if state.is_repeat:
+                    yield state.follow()
                 pending.append(state._successors(state.inner.next_bytes()))
-        return False
 
     def _can_leave_rivals(self) -> bool:
+        if not self.rivals or (self.inner.accepting and not self.is_repeat):
+            return True
         return not self.rival_bytes().issuperset(self.inner.next_bytes())
 
     def _successors(self, next_bytes: Iterable[int]) -> Iterator[Recorded]:
@@ -177,7 +192,7 @@ class Recorded(State):
     def next_bytes(self) -> Iterable[int]:
         return (byte for byte in self.inner.next_bytes() if self.step(byte))
 
-    def follow(self) -> Symbol:
+    def follow(self) -> Remainder:
         return self.slot.after(self._word(), self.inner.follow())
 
     def mask_key(self, horizon: int) -> Hashable:

@@ -34,6 +34,8 @@ class State(Symbol):
     """Known to have endlessly many endings, as has each unfinished state after it."""
     shared = False
     """Common to all grammars, so its masks are cached with the vocabulary."""
+    due: bytes | None = None
+    """At the start of a key: one that the object must have, and that rules out no other."""
 
     def step(self, byte: int) -> State | None:
         return None

@@ -7,6 +7,7 @@ from grammask.automata.symbols import Symbol
 from grammask.constraints import JsonSchema
 from grammask.errors import ConstraintError, Remark, Unsatisfiable
 from grammask.schema.document import Document, KeywordError
+from grammask.schema.intent import NEEDS_OFFSET
 from grammask.schema.reader import Reader
 from grammask.schema.relaxing import Relaxed
 from grammask.schema.scopes import Scopes
@@ -36,10 +37,9 @@ def json_schema(constraint: JsonSchema, context: Context) -> Symbol:
                 break
             except KeywordError as error:
                 errors = [error.detached()]
-            except Unsatisfiable as error:
-                if options.extra_keys == "allow":
-                    if advice := reader.notes.get(f"{error.location}/format"):
-                        error.message += f"; {advice}"
+            except ConstraintError as error:
+                if options.extra_keys == "allow" or not isinstance(error, Unsatisfiable):
+                    error.message += _advice(error, reader.notes)
                     raise
                 options = replace(options, extra_keys="allow")  # the schema does ask for more
                 continue
@@ -53,3 +53,11 @@ def json_schema(constraint: JsonSchema, context: Context) -> Symbol:
     context.notes += [Remark(message, at, constraint) for at, message in reader.notes.items()]
     context.notes += [Remark(message, at, constraint) for message, at in values.narrowings]
     return symbol
+
+
+def _advice(error: ConstraintError, notes: Mapping[str, str]) -> str:
+    """Why no value is valid, if it is a local time in a strict schema."""
+    for pointer, note in notes.items():
+        if note.endswith(NEEDS_OFFSET) and pointer.startswith(f"{error.location}/"):
+            return f"; {pointer} {NEEDS_OFFSET}"
+    return ""

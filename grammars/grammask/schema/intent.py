@@ -17,6 +17,7 @@ from grammask.schema import formats
 from grammask.schema.document import Subschema
 
 NULLABLE = ("nullable", "x-nullable")
+NEEDS_OFFSET = "needs an offset, which the pattern rules out; remove it for a local time"
 
 _LONGEST_WORD = 100
 _PROBE_STATES = 500

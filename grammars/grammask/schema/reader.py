@@ -146,8 +146,8 @@ class Reader:
                 source.nullable = self._means(Keyword(subschema, name), "allows null", advice)
         if "format" in values and "pattern" in values:
             local = intent.local_format(values["format"], values["pattern"])
-            advice = "needs an offset, which the pattern rules out; remove it for a local time"
-            if local and self._means(Keyword(subschema, "format"), f"is a {local}", advice):
+            keyword = Keyword(subschema, "format")
+            if local and self._means(keyword, f"is a {local}", intent.NEEDS_OFFSET):
                 values["format"] = local
         if "properties" in values and not self._strict:
             flagged = intent.required(subschema.fields["properties"])

@@ -145,7 +145,7 @@ class Scanner:
                 unsure += [token for place in places for token in self._tokens_from(place.nodes)]
                 return Scan(sure, doubtful=unsure)
             case ItemEnd():
-                return Scan(exits=[(state.guess, frontier)])
+                return Scan(exits=[(state.guess() or state.follow(), frontier)])
             case Free():
                 return self._scan_free(state, frontier, store, last)
             case OneToken() if frontier.at_token_start:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 from grammask.arena import Owned
@@ -223,9 +223,12 @@ class ArrayWriter(Owned):
         def of(number: int) -> Symbol:
             return then(self._rest(after._replace(containers=after.containers | 1 << number)))
 
-        guess = self._guess(after)
-        closing = then(*self._brackets.close) if self.is_whole(after) else None
-        return Sequel(of, guess and then(guess), closing)
+        @cache
+        def guess() -> Symbol | None:
+            rest = self._guess(after)
+            return rest and then(rest)
+
+        return Sequel(of, guess, then(*self._brackets.close) if self.is_whole(after) else None)
 
     def _guess(self, at: _Point) -> Symbol | None:
         """For a mask: what follows any new container. None if that may depend on which it is."""

@@ -177,6 +177,13 @@ class ObjectWriter(Owned):
         spend(4 * keys.bit_count())
         return sum(1 << i for i in _indexes(keys) if self._can_finish(self._after_named(at, i)))
 
+    def due_key(self, at: _Point, keys: int) -> bytes | None:
+        """Only unique items ask for it."""
+        index = next(_indexes(keys & self._required), None) if self._notation.is_compared else None
+        if index is None or self._after_named(at, index).available != at.available ^ 1 << index:
+            return None
+        return self._words[index][0]
+
     def named_lexeme(self, at: _Point, keys: int) -> State:
         return Words(self._trie, keys, partial(self._named_member, at))
 
@@ -274,6 +281,7 @@ class _Members(Rule):
         lexemes = [lexeme for lexeme, _ in writer.open_lexemes(at)]
         if keys := writer.named_keys(at):
             lexemes.append(writer.named_lexeme(at, keys))
+            lexemes[-1].due = writer.due_key(at, keys)
         return [(lexeme,) for lexeme in lexemes]
 
     def short_derivations(self) -> Iterable[Derivation]:

@@ -18,14 +18,13 @@ from typing import Any, NamedTuple
 from grammask.arena import Owned
 from grammask.automata import shortest
 from grammask.automata.parser import Stack
-from grammask.automata.recorded import DOUBT, Doubt, ItemEnd, Recorded, Sightings
+from grammask.automata.recorded import DOUBT, Doubt, ItemEnd, Recorded, Remainder, Sightings
 from grammask.automata.symbols import (
     DONE,
     Alternatives,
     Derivation,
     Finished,
     OneOf,
-    Rule,
     State,
     Symbol,
 )
@@ -69,7 +68,7 @@ class Sequel(NamedTuple):
 
     of: Callable[[int], Symbol]
     """Given its number."""
-    guess: Symbol | None
+    guess: Callable[[], Symbol | None]
     """For a mask: the same for any item, if it makes no difference which."""
     closing: Symbol | None
     """The array's end, if that may come."""
@@ -106,7 +105,7 @@ class Containers(Owned):
         groups = (*brackets, notation.colon, notation.after_others)
         self.punctuation = {symbol for symbols in groups for symbol in symbols}
         self.seen: dict[_Place, Sightings] = {}
-        self.live: dict[tuple[Stack, _Frame | None, int], bool] = {}
+        self.live: dict[Hashable, bool] = {}
         self.memos: dict[tuple[Stack, _Frame | None], dict[Hashable, Any]] = {}
         self._numbers: dict[frozenset[_Fact], int] = {}
         self._plenty: dict[int, Plenty] = {}
@@ -140,7 +139,7 @@ class Containers(Owned):
             found |= 1 << number
             return DONE
 
-        sequel = Sequel(note, None, None)
+        sequel = Sequel(note, lambda: None, None)
         while (item := self.unlike(found, containers, sequel)).is_live():
             shortest.length(item)
             if found.bit_count() >= enough:
@@ -233,8 +232,8 @@ class _Draft(Owned):
         return self._next[fact, frame]
 
 
-class Item(Rule):
-    """The rest of an item, and all that follows it. `stack` is that rest in the ordinary rules."""
+class Item(Remainder):
+    """`stack` is the rest of the item in the ordinary rules."""
 
     def __init__(self, draft: _Draft, stack: Stack) -> None:
         spend(2, 300)
@@ -242,14 +241,37 @@ class Item(Rule):
         own(self)
 
     def is_live(self) -> bool:
-        draft = self._draft
-        if not draft.rivals or draft.is_whole:
-            return not draft.rivals
-        known, key = draft.containers.live, (self.stack, draft.frame, draft.rivals)
-        if key not in known:
-            spend(1, 200)
-            known[key] = any(self._ways())
-        return known[key]
+        """Depth first, with a stack of its own, since an item may have any number of members."""
+        known = self._draft.containers.live
+        path: list[tuple[Hashable, Iterator[Remainder | None]]] = [(None, iter([self]))]
+        while path:
+            for item in path[-1][1]:
+                if not isinstance(item, Item) or not item._draft.rivals or known.get(item._key):
+                    known.update((key, True) for key, _ in path[1:])
+                    return True
+                if not item._draft.is_whole and item._key not in known:
+                    spend(3, 200)
+                    path.append((item._key, item._outcomes()))
+                    break
+            else:
+                known[path.pop()[0]] = False
+        return False
+
+    @property
+    def _key(self) -> Hashable:
+        return (self.stack, self._draft.frame, self._draft.rivals)
+
+    def _outcomes(self) -> Iterator[Remainder | None]:
+        """What may be left after one more lexeme. None is an item that is already new."""
+        for lexeme, below in self.stack.heads:
+            spend(3)
+            if after := self._draft.after_punctuation(lexeme):
+                yield after.item(below.push(lexeme.follow()))
+            elif lexeme.due and (end := lexeme.walk(lexeme.due)) and end.accepting:
+                # Every order of the keys leads to the same values, so one will do.
+                yield self._draft.after_word(lexeme.due).item(below.push(end.follow()))
+            else:
+                yield from _Slot(self._draft, lexeme, below).start().outcomes()
 
     def _ways(self) -> Iterator[tuple[tuple[Symbol, ...], State, Stack]]:
         """Each alternative, with the lexeme and the stack that it has in the ordinary rules."""
@@ -302,11 +324,8 @@ class _Slot:
     def after(self, word: bytes, follow: Symbol | None) -> Item:
         return self._draft.after_word(word).item(self._below.push(follow))
 
-    def can_differ(self, word: bytes, follow: Symbol | None) -> bool:
-        return self.after(word, follow).is_live()
-
     def after_new_word(self, follow: Symbol | None) -> Symbol:
         if follow not in self._guesses:
-            then = self._draft.sequel.guess or DOUBT
+            then = self._draft.sequel.guess() or DOUBT
             self._guesses[follow] = OneOf((self._below.push(follow), then))
         return self._guesses[follow]
