@@ -8,7 +8,6 @@ from functools import cache, partial, reduce
 from typing import NamedTuple
 
 from grammask.arena import Owned
-from grammask.automata import shortest
 from grammask.automata.recorded import DOUBT
 from grammask.automata.symbols import Alternatives, Deferred, Derivation, OneOf, Rule, State, Symbol
 from grammask.automata.unused import UnusedWords, count_words
@@ -19,7 +18,7 @@ from grammask.schema.normal.algebra import Node
 from grammask.schema.normal.arrays import Arrays
 from grammask.schema.writing.notation import Notation
 from grammask.schema.writing.rest import Rest, opening
-from grammask.schema.writing.unique import Containers, Item, Sequel, marked
+from grammask.schema.writing.unique import Containers, Sequel, marked
 from grammask.schema.writing.values import Value, Values
 
 
@@ -276,7 +275,5 @@ class _Items(Rule):
 
 
 def _least_length(item: Symbol) -> int:
-    if isinstance(item, Item):
-        return shortest.length(item.stack)
-    assert isinstance(item, State)
-    return len(item.ending())
+    """An array or object comes last: it may hold this very array."""
+    return len(item.ending()) if isinstance(item, State) else UNBOUNDED
