@@ -111,18 +111,28 @@ class ArrayWriter(Owned):
             return
         for index, value in enumerate(self.parts):
             needed = index + 1 if index < self._uniform_from else max(index + 1, self._shape.least)
-            if needed > 1 and value.rank is not None and not self._has_values(value, needed):
-                if self._uniform_from:
-                    raise KeywordError(
-                        keyword, "cannot be enforced for a tuple with so few choices"
-                    )
+            if value.rank is None or max(needed, self._shape.least) < 2:
+                continue
+            lacking = needed - count_words(value.distinct_scalars, needed)
+            if lacking and value.only_containers:
+                if self._shape.least > 1 and self._holds_itself():
+                    problem = "cannot be enforced beside minItems in an array that holds itself"
+                    raise KeywordError(keyword, problem)
+                lacking -= self._containers.count(value.only_containers, lacking)
+            if lacking and self._uniform_from:
+                raise KeywordError(keyword, "cannot be enforced for a tuple with so few choices")
+            if lacking:
                 raise KeywordError(keyword, f"cannot be met: there are not {needed} such items")
 
-    def _has_values(self, value: Value, count: int) -> bool:
-        count -= count_words(value.distinct_scalars, count)
-        if count and value.only_containers:
-            count -= self._containers.count(value.only_containers, count)
-        return count == 0
+    def _holds_itself(self) -> bool:
+        """Then how many items there are to choose from would depend on itself."""
+        inside, seen = list(self.parts), set(self.parts)
+        for value in inside:
+            parts = dict.fromkeys(part for each in value.containers for part in each.parts)
+            spend(2 + len(parts))
+            inside += [part for part in parts if part not in seen]
+            seen.update(parts)
+        return any(self in value.containers for value in inside)
 
     def can_be_written(self) -> bool:
         """Arrays and objects cannot be counted yet, so `_check_unique` does that."""

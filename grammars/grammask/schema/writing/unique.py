@@ -41,8 +41,6 @@ _Place = tuple[int | bytes, ...]
 """The indexes and keys that lead to a value. A last `_KEYS` or `_SIZE` is that of a container."""
 _Fact = tuple[_Place, bytes]
 
-_being_weighed: set[tuple[int, Item]] = set()  # each with the thread that is at it
-
 
 @lru_cache(maxsize=64)
 def marked(notation: Notation) -> Notation:
@@ -304,13 +302,7 @@ class Item(Remainder):
             return [(self.stack, draft.sequel.closing)]
         if draft.is_whole:
             return self.alternatives
-        if (key := (threading.get_ident(), self)) in _being_weighed:
-            return ()  # the schema recurses, and no shortest item holds itself
-        _being_weighed.add(key)
-        try:
-            return [min(self._ways(), key=lambda way: sum(map(shortest.length, way[1:])))[0]]
-        finally:
-            _being_weighed.remove(key)
+        return [min(self._ways(), key=lambda way: sum(map(shortest.length, way[1:])))[0]]
 
 
 class _Slot:
