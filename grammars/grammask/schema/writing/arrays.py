@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import NamedTuple
 
 from grammask.arena import Owned
@@ -109,20 +109,25 @@ class ArrayWriter(Owned):
         """Refuses the cases in which earlier items could use up all that a later one may be."""
         if not self.can_be_written():
             return
+        if self._shape.least > 1 and not self._scalars_will_do and self._holds_itself():
+            raise KeywordError(keyword, "cannot be enforced beside minItems where arrays recurse")
         for index, value in enumerate(self.parts):
             needed = index + 1 if index < self._uniform_from else max(index + 1, self._shape.least)
-            if value.rank is None or max(needed, self._shape.least) < 2:
+            if needed < 2 or value.rank is None:
                 continue
             lacking = needed - count_words(value.distinct_scalars, needed)
             if lacking and value.only_containers:
-                if self._shape.least > 1 and self._holds_itself():
-                    problem = "cannot be enforced beside minItems in an array that holds itself"
-                    raise KeywordError(keyword, problem)
                 lacking -= self._containers.count(value.only_containers, lacking)
             if lacking and self._uniform_from:
                 raise KeywordError(keyword, "cannot be enforced for a tuple with so few choices")
             if lacking:
                 raise KeywordError(keyword, f"cannot be met: there are not {needed} such items")
+
+    @cached_property
+    def _scalars_will_do(self) -> bool:
+        """Whether they alone can make up `minItems`."""
+        least = self._shape.least
+        return all(_has_scalars(value, least) for value in self.parts[:least])
 
     def _holds_itself(self) -> bool:
         """Then how many items there are to choose from would depend on itself."""
@@ -237,7 +242,8 @@ class ArrayWriter(Owned):
             rest = self._guess(after)
             return rest and then(rest)
 
-        return Sequel(of, guess, then(*self._brackets.close) if self.is_whole(after) else None)
+        closes = self.is_whole(after) or self._scalars_will_do
+        return Sequel(of, guess, then(self._rest(after)) if closes else None)
 
     def _guess(self, at: _Point) -> Symbol | None:
         """For a mask: what follows any new container. None if that may depend on which it is."""
@@ -285,5 +291,5 @@ class _Items(Rule):
 
 
 def _least_length(item: Symbol) -> int:
-    """An array or object comes last: it may hold this very array."""
+    """Scalars come first, since no array or object can equal one."""
     return len(item.ending()) if isinstance(item, State) else UNBOUNDED

@@ -71,7 +71,7 @@ class Sequel(NamedTuple):
     guess: Callable[[], Symbol | None]
     """For a mask: the same for any item, if it makes no difference which."""
     closing: Symbol | None
-    """The array's end, if that may come."""
+    """For a shortest ending: the same for any item, if that needs no more arrays or objects."""
 
 
 class _Frame(NamedTuple):
