@@ -36,6 +36,7 @@ CLEAR_CHARACTER_CLASSES = [
     encoding.NEXT_DECODERS.clear,
     encoding._examples.clear,
     unicode.IN_EITHER_CASE.clear,
+    unicode.IN_PYTHON_CLASS.clear,
     unicode.WITH_PROPERTY.clear,
 ]
 

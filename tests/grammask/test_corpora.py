@@ -39,6 +39,8 @@ def test_reported_faults(case):
         "local-time-pattern-a",
         "relaxing-keeps-siblings-a",
         "relaxing-keeps-siblings-b",
+        "lookbehind-a",
+        "unique-compound-items-a",
         "dynamic-ref-a",
         "foreign-type-names-b",
         "nested-defs-a",

@@ -185,6 +185,26 @@ def test_a_long_list_of_constant_fields_is_no_nesting():
 
 
 @pytest.mark.parametrize(
+    ("schema", "start"),
+    [
+        (record(name=STRING, kids=unique({"$ref": "#"})), '{"name":"","kids":[' * 12),
+        (unique({"$ref": "#"}), "[[],[[]],[[],[[]]],[[],["),
+        (unique({"anyOf": [STRING, {"$ref": "#"}]}, minItems=3), "[" * 12),
+    ],
+)
+def test_a_text_can_be_closed_where_unique_items_recurse(schema, start):
+    closing = spelled(after(schema, start).closing_tokens()).decode()
+    assert not violation(schema, start + closing)
+
+
+def test_min_items_is_refused_where_it_would_have_to_count_the_array_itself():
+    item = {"anyOf": [{"type": "null"}, record(name=STRING, kids={"$ref": "#"})]}
+    with pytest.raises(grammask.ConstraintError, match="recurse") as refusal:
+        compiled(unique(item, minItems=2))
+    assert refusal.value.location == "/uniqueItems"
+
+
+@pytest.mark.parametrize(
     ("item", "start", "more"),
     [
         (record(id=NUMBER, text=STRING), '[{"id":1,"text":"', " and so on"),

@@ -131,7 +131,8 @@ AWKWARD = record(
     marks={"type": "string", "pattern": "^[0-9<'\\\\\\n🦦]{1,4}$"},
     few=array({"enum": ["a", "'", "1", 1, True]}, uniqueItems=True, minItems=3),
     map={"type": "object", "propertyNames": {"pattern": "^['ab]$"}, "minProperties": 2},
-) | {"required": ["few", "map"], "minProperties": 4}
+    rows=array({"enum": [["a"], ["'"], [1], {"a": True}]}, uniqueItems=True, minItems=3),
+) | {"required": ["few", "map", "rows"], "minProperties": 5}
 TIED = {
     "type": "object",
     "anyOf": [
