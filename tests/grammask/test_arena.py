@@ -23,7 +23,9 @@ CONSTRAINTS = [
     Lazy(JsonSchema(TREE, key_order="any"), [Pattern('("|{)')]),
     Repeat(FreeText({"<t>": JsonSchema(TREE, notation=Tagged("<", ">", "</t>"))}, False), min=1),
     JsonSchema({"type": "array", "uniqueItems": True, "minItems": 3}),
-    JsonSchema({"items": {"$dynamicRef": "#"}, "not": {"maxItems": 1}}, strict=False),
+    JsonSchema({"not": {"items": {"$ref": "#/nowhere"}, "maxItems": 1}}, strict=False),
+    JsonSchema({"type": "array", "items": {"type": "object"}, "uniqueItems": True, "minItems": 2}),
+    Regex(r"(?u)(\b\w+(?<!a) )+"),
     JsonSchema({"properties": {"a": {"pattern": "("}, "b": {"$ref": "#/nowhere"}}}),
     JsonSchema({"$ref": "#"}),
     JsonSchema({"type": "object", "required": ["a"], "additionalProperties": {"$ref": "#"}}),
@@ -60,7 +62,7 @@ def test_no_kind_of_constraint_leaves_garbage(at_once):
 
 def test_no_term_is_made_outside_an_arena_that_will_free_it():
     before = len(limits.current_arena().terms)
-    for constraint in CONSTRAINTS[:6]:
+    for constraint in CONSTRAINTS[:8]:
         walk(compiled(constraint), TINY, random.Random(0))
     assert len(limits.current_arena().terms) == before
 
@@ -82,7 +84,7 @@ def test_terms_go_when_their_grammar_does(at_once):
     assert not made
 
 
-@pytest.mark.parametrize("constraint", CONSTRAINTS[:6])
+@pytest.mark.parametrize("constraint", CONSTRAINTS[:8])
 def test_a_grammar_outlives_its_twin(at_once, constraint):
     twin = compiled(constraint)
     texts = [exact_walk(twin, random.Random(seed), steps=10) for seed in range(2)]

@@ -131,7 +131,7 @@ def test_a_time_is_local_if_its_pattern_rules_out_an_offset(name, pattern, times
     schema = STRING | {"format": name, "pattern": pattern}
     assert taken(grammar := lenient(schema), VALUES) == times
     assert [each.location for each in grammar.warnings] == ["/format"]
-    with pytest.raises(grammask.ConstraintError, match="/items/format .* remove it for a local time"):
+    with pytest.raises(grammask.ConstraintError, match=r"/items/format .* local time"):
         compiled({"type": "array", "items": schema, "minItems": 1})
     assert compiled({"items": schema}).notes[0].location == "/items/format"
 

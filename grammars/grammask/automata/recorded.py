@@ -96,7 +96,7 @@ class Remainder(Rule):
         raise NotImplementedError
 
 
-class Slot(Protocol):
+class Slot(Hashable, Protocol):
     """The place of one key or scalar in the item."""
 
     @property

@@ -29,7 +29,8 @@ def rival_paths(state: Recorded, place: Frontier, horizon: int) -> RivalPaths:
             if (branch := memo.get(key)) is None:
                 branch = rival_paths(target, further, horizon) if further else RivalPaths([], [])
                 branch.banned.extend(tokens if tokens and not target.is_live() else ())
-                spend(0, 500 + target.rivals.bit_length() // 8 + 80 * sum(map(len, branch)))
+                entries = len(branch.banned) + len(branch.repeats)
+                spend(0, 500 + target.rivals.bit_length() // 8 + 80 * entries)
                 memo[key] = branch
             paths.banned.extend(branch.banned)
             paths.repeats.extend((bytes([byte]) + text, end) for text, end in branch.repeats)

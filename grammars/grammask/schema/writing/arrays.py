@@ -284,7 +284,7 @@ class _Items(Rule):
     def short_derivations(self) -> Iterable[Derivation]:
         if not self._writer.is_whole(self._at) and not self._at.used:
             return self._writer.items(self._at, needed_only=True)
-        if not self._at.used:
+        if not self._at.used or self._writer.is_whole(self._at._replace(items=self._at.items + 1)):
             return self.alternatives
         # One unused item stands for all, or each would begin a search of its own.
         return sorted(self.alternatives, key=lambda symbols: _least_length(symbols[0]))[:1]

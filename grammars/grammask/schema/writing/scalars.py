@@ -95,7 +95,9 @@ def _shared_quoted(term: Term, quoting: Quoting, speller: Speller) -> DfaState |
     return shared_lexeme(quoted, speller, any_json_string and speller.alphabet.has_printable_ascii)
 
 
-def _number(shape: Numbers, notation: Notation, canonical: bool, alphabet: Alphabet) -> State | None:
+def _number(
+    shape: Numbers, notation: Notation, canonical: bool, alphabet: Alphabet
+) -> State | None:
     speller = Speller(Encoding.UTF8, alphabet)
     if shape in COMMON_NUMBERS and not notation.is_compared:
         return shared_lexeme(COMMON_NUMBERS[shape], speller)

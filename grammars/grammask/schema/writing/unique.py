@@ -266,7 +266,7 @@ class Item(Remainder):
         for lexeme, below in self.stack.heads:
             spend(3)
             if after := self._draft.after_punctuation(lexeme):
-                yield after.item(below.push(lexeme.follow()))
+                yield after.item(_past(lexeme, below))
             elif lexeme.due and (end := lexeme.walk(lexeme.due)) and end.accepting:
                 # Every order of the keys leads to the same values, so one will do.
                 yield self._draft.after_word(lexeme.due).item(below.push(end.follow()))
@@ -279,7 +279,7 @@ class Item(Remainder):
         for lexeme, below in self.stack.heads:
             spend(3)
             if after := draft.after_punctuation(lexeme):
-                rest = after.item(below.push(lexeme.follow()))
+                rest = after.item(_past(lexeme, below))
                 if not rest.is_live():
                     continue
                 if after.is_whole:
@@ -303,6 +303,10 @@ class Item(Remainder):
         if draft.is_whole:
             return self.alternatives
         return [min(self._ways(), key=lambda way: sum(map(shortest.length, way[1:])))[0]]
+
+
+def _past(punctuation: State, below: Stack) -> Stack:
+    return below.push(punctuation.follow()) if isinstance(punctuation, ItemEnd) else below
 
 
 class _Slot:
