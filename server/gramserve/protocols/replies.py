@@ -290,7 +290,7 @@ class ChoicesWriter(ABC, Generic[Choice, Chunk]):
             "created": self._start.created,
             "model": self._start.model,
             "choices": list(choices),
+            **self._unsent_remarks,  # type: ignore[typeddict-item]
         }
-        envelope.update(self._unsent_remarks)
         self._unsent_remarks = {}
         return envelope

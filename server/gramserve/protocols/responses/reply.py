@@ -139,7 +139,7 @@ class ResponseWriter:
         request, start = self._request, self._start
         choice, limit = request.tool_choice, request.max_output_tokens
         cut_short = {"reason": "max_output_tokens"} if status == "incomplete" else None
-        response: Response = {
+        return {
             "id": f"resp_{self._id}",
             "object": "response",
             "created_at": start.created,
@@ -159,9 +159,8 @@ class ResponseWriter:
             "tool_choice": choice if isinstance(choice, str) else choice.model_dump(),
             "tools": [dict(tool) for tool in request.tools],
             "top_p": start.sampling.top_p,
+            **replies.remarks(start, request),  # type: ignore[typeddict-item]
         }
-        response.update(replies.remarks(start, request))
-        return response
 
 
 def _format(request: ResponseRequest) -> dict[str, Any]:
