@@ -129,6 +129,11 @@ def test_nothing_is_forced_without_a_faithful_tokenizer(encode):
         (members({"alpha": {}, "b": {}, "c": {"$ref": "#"}}, 2), "", '{"alpha":0,"b":0}'),
         (members({"a": {"type": "array"}, "a long name": {}}, 1), "", '{"a":[]}'),
         ({"items": {"enum": ["long", []]}, "uniqueItems": True, "minItems": 1}, "[", "[]]"),
+        (
+            members({"a": {"$ref": "#"}, "b": {}}, 0) | {"not": {"propertyNames": False}},
+            "",
+            '{"b":0}',
+        ),
         (Regex("(abcdef|x)y{2}"), "", "xyy"),
     ],
 )

@@ -234,8 +234,9 @@ class ObjectWriter(Owned):
             needed |= self._witnessed_by[index]
         if first := keys & needed & -(keys & needed):
             yield (self.named_lexeme(at, first),)
-            if at.members + (at.available & self._required).bit_count() >= self._shape.least:
-                return
+            fewest = at.members + (at.available & self._required).bit_count()
+            if first & self._required and fewest >= self._shape.least:
+                return  # but a key that is only a witness may recurse, so others are tried too
         unnamed = list(self.open_lexemes(at))
         witnesses = [(lexeme, each.value) for lexeme, each in unnamed if each.witnesses & at.wanted]
         spend(3 * keys.bit_count())
