@@ -244,6 +244,12 @@ def test_the_other_quote_makes_no_new_key_or_item(call):
         call("keywords", record(a=few) | {"required": ["a"]})
 
 
+def test_pythons_spelling_makes_no_new_row(call):
+    tool = call("keywords", record(a=array(array({}), uniqueItems=True)))
+    assert same(tool.read("a=[[True], [False], [1]]"), {"a": [[True], [False], [1]]})
+    assert not tool.allows("""a=[[True, 'x', null], [true, "x", None]]""")
+
+
 def test_a_wrapped_string_may_hold_the_closing_tag(call):
     tool = call("cdata", record(a={}, b={"type": "string", "maxLength": 2}))
     assert tool.read(write_arguments(tool.notation, {"a": "</p>]]>"})) == {"a": "</p>]]>"}

@@ -62,7 +62,7 @@ class Notation:
     inner: Notation | None = None
     """That of items and members, if it differs."""
     is_compared: bool = False
-    """Inside a unique item, a scalar has one spelling, but for zeros at the end of a fraction."""
+    """Inside a unique item, a string has no needless escape, and a number no exponent."""
 
     def most_entries(self, kind: str) -> int:
         """How many items or members its punctuation allows; -1 if not even an empty container."""

@@ -35,7 +35,7 @@ class Lexemes:
         key = (shape, notation, canonical)
         if key not in self._made:
             if isinstance(shape, Listed):
-                self._made[key] = _listed(shape, notation, notation.is_compared, self._alphabet)
+                self._made[key] = _listed(shape, notation, canonical, self._alphabet)
             elif isinstance(shape, Numbers):
                 self._made[key] = _number(shape, notation, canonical, self._alphabet)
         return self._made[key]
@@ -107,9 +107,8 @@ def _number(
 def _listed(shape: Listed, notation: Notation, canonical: bool, alphabet: Alphabet) -> State | None:
     spend(5 + (10 if shape.kind == "number" else 2) * len(shape.values))
     if shape.kind == "number":
-        words = [
-            word for value in shape.values for word in spellings(value, shape.integer, canonical)
-        ]
+        spelled = (spellings(value, shape.integer, notation.is_compared) for value in shape.values)
+        words = [word for each in spelled for word in each]
     else:
         words = [_KEYWORDS[value] for value in shape.values]
         if notation.python_scalars and not canonical:

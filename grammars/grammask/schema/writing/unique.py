@@ -35,6 +35,11 @@ from grammask.schema.writing.plenty import Plenty
 _ARRAY, _OBJECT, _END = Finished(), Finished(), Finished()
 _OPENERS: dict[State, bytes] = {_ARRAY: b"\xff[", _OBJECT: b"\xff{"}  # no scalar is spelled so
 _KEYS, _SIZE = -1, -2
+_PYTHON_TWINS = {
+    word: twins
+    for twins in ([b"null", b"None"], [b"false", b"False"], [b"true", b"True"])
+    for word in twins
+}
 _FRACTION = re.compile(rb"-?\d+\.\d+")
 
 _Place = tuple[int | bytes, ...]
@@ -160,7 +165,8 @@ class Containers(Owned):
         self._numbers[facts] = number  # last, since other threads take it as the sign of the rest
 
     def twins(self, word: bytes) -> list[bytes]:
-        return self.notation.strings[0].twins(word)
+        """All spellings of a scalar, the same for each of them."""
+        return _PYTHON_TWINS.get(word) or self.notation.strings[0].twins(word)
 
 
 class _Draft(Owned):
