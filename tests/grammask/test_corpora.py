@@ -13,7 +13,7 @@ from tests.shared import shared_path
 from tests.walks import OPTIONS, walk
 
 # Raise these when the engine gets better. A refusal counts as wrong.
-SUITE_RIGHT = 1060
+SUITE_RIGHT = 1071
 FORMATS_RIGHT = 534
 CORPUS_SAMPLE, CORPUS_PASSED = 200, 188
 

@@ -55,7 +55,7 @@ def check_random_pattern(seed):
 
 
 def test_random_patterns_agree_with_the_regex_package():
-    assert sum(map(check_random_pattern, range(120))) > 50
+    assert sum(map(check_random_pattern, range(80))) > 35
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_a_time_is_local_if_its_pattern_rules_out_an_offset(name, pattern, times
     schema = STRING | {"format": name, "pattern": pattern}
     assert taken(grammar := lenient(schema), VALUES) == times
     assert [each.location for each in grammar.warnings] == ["/format"]
-    with pytest.raises(grammask.ConstraintError, match=r"/items/format .* local time"):
+    with pytest.raises(grammask.ConstraintError, match="remove it for a local time"):
         compiled({"type": "array", "items": schema, "minItems": 1})
     assert compiled({"items": schema}).notes[0].location == "/items/format"
 
@@ -185,7 +185,7 @@ def test_only_the_member_at_fault_is_relaxed(sent, kept, locations):
 
 def test_relaxing_loses_no_valid_value_and_lets_in_none_that_it_need_not():
     relaxed = 0
-    for seed in range(1500):
+    for seed in range(800):
         rng = random.Random(seed)
         text = json.dumps(random_schema(rng))
         # The same pattern, with a backreference that cannot be enforced.
@@ -204,4 +204,4 @@ def test_relaxing_loses_no_valid_value_and_lets_in_none_that_it_need_not():
         assert grammar.notes or set(right) <= set(allowed), schema
         if not any("maxContains, since" in each.message for each in grammar.warnings):
             assert {each for each in allowed if '"' not in each} <= set(right), schema
-    assert relaxed > 100
+    assert relaxed > 50

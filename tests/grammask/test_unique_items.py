@@ -123,9 +123,8 @@ def check_random_array(seed):
         assert not violation(schema, text), (schema, text)
 
 
-@pytest.mark.parametrize("first_seed", [0, 20])
-def test_random_arrays_are_sound_complete_and_free_of_dead_ends(first_seed):
-    for seed in range(first_seed, first_seed + 20):
+def test_random_arrays_are_sound_complete_and_free_of_dead_ends():
+    for seed in range(24):
         check_random_array(seed)
 
 

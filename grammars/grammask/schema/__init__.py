@@ -39,7 +39,7 @@ def json_schema(constraint: JsonSchema, context: Context) -> Symbol:
                 errors = [error.detached()]
             except ConstraintError as error:
                 if options.extra_keys == "allow" or not isinstance(error, Unsatisfiable):
-                    error.message += _advice(error, reader.notes)
+                    error.message = _explained(error, reader.notes)
                     raise
                 options = replace(options, extra_keys="allow")  # the schema does ask for more
                 continue
@@ -55,9 +55,10 @@ def json_schema(constraint: JsonSchema, context: Context) -> Symbol:
     return symbol
 
 
-def _advice(error: ConstraintError, notes: Mapping[str, str]) -> str:
-    """Why no value is valid, if it is a local time in a strict schema."""
+def _explained(error: ConstraintError, notes: Mapping[str, str]) -> str:
+    """Its message, with any local time that is inside the subschema at fault."""
     for pointer, note in notes.items():
         if note.endswith(NEEDS_OFFSET) and pointer.startswith(f"{error.location}/"):
-            return f"; {pointer} {NEEDS_OFFSET}"
-    return ""
+            is_cause = pointer == f"{error.location}/format"
+            return note if is_cause else f"{error.message}; {pointer} {NEEDS_OFFSET}"
+    return error.message
