@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property
 from typing import Any, Protocol
 
 from grammask.automata import shortest
@@ -129,14 +128,15 @@ class Recorded(State):
         self.slot, self.inner, self._text, self._has_point = slot, inner, text, has_point
         alike = rivals & seen.sorted().below if seen else 0
         self._seen = seen if alike else None
-        self._equal = equal | seen.here & rivals if seen and inner.accepting else equal
+        self._is_word = inner.accepting
+        self._equal = equal | seen.here & rivals if seen and self._is_word else equal
         self.rivals = alike | equal
-        self.is_repeat = inner.accepting and bool(self._equal)
+        self.is_repeat = self._is_word and bool(self._equal)
         self.finished, self.due = inner.finished, inner.due
 
-    @cached_property
+    @property
     def accepting(self) -> bool:  # type: ignore[override]
-        return self.follow().is_live() if self.is_repeat else self.inner.accepting
+        return self.follow().is_live() if self.is_repeat else self._is_word
 
     @property
     def _padding(self) -> int:
@@ -178,7 +178,7 @@ class Recorded(State):
                 pending.append(state._successors(state.inner.next_bytes()))
 
     def _can_leave_rivals(self) -> bool:
-        if not self.rivals or (self.inner.accepting and not self.is_repeat):
+        if not self.rivals or (self._is_word and not self.is_repeat):
             return True
         return not self.rival_bytes().issuperset(self.inner.next_bytes())
 
