@@ -33,6 +33,7 @@ from grammask.schema.writing.notation import UNSPELLABLE, Brackets, Notation, Sy
 from grammask.schema.writing.plenty import Plenty
 
 _ARRAY, _OBJECT, _END = Finished(), Finished(), Finished()
+_ARRAY.shared = _OBJECT.shared = _END.shared = True
 _OPENERS: dict[State, bytes] = {_ARRAY: b"\xff[", _OBJECT: b"\xff{"}  # no scalar is spelled so
 _KEYS, _SIZE = -1, -2
 _PYTHON_TWINS = {
