@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 from grammask.automata import terms
@@ -19,6 +20,8 @@ from grammask.schema.normal.algebra import (
     Node,
     Shape,
     Shapes,
+    affordable,
+    branch,
     intersect,
     subtract,
     union,
@@ -29,6 +32,9 @@ from grammask.schema.normal.types import EVERYTHING, exactly
 
 NEGATING = frozenset(["not", "oneOf", "if"])
 """Keywords under which a looser subschema can make the whole stricter."""
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+
+_FEW_DEPENDENCIES = 8  # which make 256 combinations
 
 
 class CircularReference(Circular, KeywordError):
@@ -43,6 +49,10 @@ class SchemaNode(Node):
     """Whether the document has an `unevaluated*` keyword, which sees every branch that matched."""
     disputed: Set[str] = frozenset()
     """Keywords that the named draft ignores. We obey them, but a negation cannot rely on them."""
+    nullable = False
+    """Whether null is valid too, whatever the keywords say."""
+    opposites: Mapping[str, Any] = MappingProxyType({})
+    """What its negating keywords take away, where that is not their value: see `relaxing`."""
 
     def __init__(self, subschema: Subschema) -> None:
         super().__init__(lambda: self.applied_to(EVERYTHING))
@@ -51,6 +61,8 @@ class SchemaNode(Node):
 
     def applied_to(self, outer: Shapes) -> Shapes:
         shapes = self._apply(self.values, outer)
+        if self.nullable:
+            shapes = union([shapes, intersect(outer, exactly([None]))])
         if not self.disputed:
             return shapes
         agreed = {name: value for name, value in self.values.items() if name not in self.disputed}
@@ -95,7 +107,7 @@ class SchemaNode(Node):
         return intersect(shapes, exactly(values))
 
     def negation(self, shapes: Shapes, node: Node) -> Shapes:
-        return subtract(shapes, node.shapes)
+        return subtract(shapes, self.opposites.get("not", node).shapes)
 
     def all_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
         for node in nodes:
@@ -118,12 +130,13 @@ class SchemaNode(Node):
         return found
 
     def one_of(self, shapes: Shapes, nodes: Sequence[Node]) -> Shapes:
-        branches = [intersect(shapes, node.shapes) for node in nodes]
+        branches = [branch(shapes, node.shapes) for node in nodes]
+        rivals = self.opposites.get("oneOf", nodes)
         for order in (range(len(nodes)), reversed(range(len(nodes)))):
             passed: Shapes = ()
             for index in order:
                 branches[index] = subtract(branches[index], passed)
-                passed = union([passed, nodes[index].shapes])
+                passed = union([passed, rivals[index].shapes])
         return union(branches)
 
     def conditional(self, shapes: Shapes, condition: Node) -> Shapes:
@@ -131,16 +144,18 @@ class SchemaNode(Node):
         if then is otherwise is ANY and not self.keeps_annotations:
             return shapes
         passing = intersect(condition.shapes, then.shapes)
-        failing = subtract(intersect(shapes, otherwise.shapes), condition.shapes)
-        return union([intersect(shapes, passing), failing])
+        opposite = self.opposites.get("if", condition)
+        failing = subtract(branch(shapes, otherwise.shapes), opposite.shapes)
+        return affordable(union([branch(shapes, passing), failing]))
 
     def dependencies(self, shapes: Shapes, needs: Mapping[str, Node | list[str]]) -> Shapes:
+        # What a dependent schema evaluates counts only if its key is there.
+        saves_shapes = len(needs) > _FEW_DEPENDENCIES and not self.keeps_annotations
         for name, need in needs.items():
-            present: Shapes = [_with_keys([name] if isinstance(need, Node) else [name, *need])]
-            if isinstance(need, Node):
-                present = intersect(present, need.shapes)
-            others = [shape for shape in EVERYTHING if shape.kind != "object"]
-            shapes = intersect(shapes, [*others, Objects({name: NONE}), *present])
+            if isinstance(need, Node) and saves_shapes:
+                shapes = union(_split_by_need(shape, name, need) for shape in shapes)
+            else:
+                shapes = _split_by_key(shapes, name, need)
         return shapes
 
     def unevaluated_properties(self, shapes: Shapes, node: Node) -> Shapes:
@@ -171,6 +186,29 @@ class SchemaNode(Node):
         return found
 
 
+def _split_by_key(shapes: Shapes, name: str, need: Node | list[str]) -> Shapes:
+    """Objects without the key, and those with it and what it needs. Each key doubles them."""
+    present: Shapes = [_with_keys([name] if isinstance(need, Node) else [name, *need])]
+    if isinstance(need, Node):
+        present = intersect(present, need.shapes)
+    others = [shape for shape in EVERYTHING if shape.kind != "object"]
+    return intersect(shapes, [*others, Objects({name: NONE}), *present])
+
+
+def _split_by_need(shape: Shape, name: str, need: Node) -> Shapes:
+    """Objects that meet the need, and those that do not, without the key.
+
+    Where many keys ask for one tag's values, that makes about a shape for each value.
+    """
+    if shape.kind != "object" or not shape.sure:
+        return [shape]
+    failing = subtract([shape], need.shapes)
+    if len(failing) > 1 or not all(each.sure for each in failing):
+        return _split_by_key([shape], name, need)
+    meeting = () if shape in failing else intersect([shape], need.shapes)
+    return [*meeting, *intersect(failing, [Objects({name: NONE})])]
+
+
 def _any_of(nodes: Sequence[Node]) -> Node:
     return nodes[0] if len(nodes) == 1 else Node(lambda: union(node.shapes for node in nodes))
 
@@ -188,7 +226,7 @@ def _declaring(shape: Shape, names: tuple[str, ...] | None) -> Shape:
 
 
 _APPLICATORS: Mapping[str, Callable[[SchemaNode, Shapes, Any], Shapes]] = {
-    "$ref": SchemaNode.reference,
+    **dict.fromkeys(REFERENCES, SchemaNode.reference),
     "const": SchemaNode.constant,
     "enum": SchemaNode.enumeration,
     "not": SchemaNode.negation,

@@ -16,8 +16,9 @@ from typing import Any, cast
 
 import grammask
 from grammask import Part
-from gramserve.chat.conversation import ChatError, Conversation, Tool
+from gramserve.chat.conversation import ArgumentOptions, ChatError, Conversation, Tool
 from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Dialect, Reasoning
+from gramserve.chat.outline import NULLABLE
 
 BLANKS, MAX_BLANKS = " \t\r\n", 4  # what may come before a thought
 MAX_NAME_LENGTH = 256
@@ -198,7 +199,7 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
     is_fixed = isinstance(notation, grammask.BareKeys)  # never written with whitespace
     return {
         name: grammask.JsonSchema(
-            _object_schema(offered[name]),
+            _object_schema(offered[name], options),
             whitespace=(None if is_fixed else options.whitespace) or dialect.calls.whitespace,
             key_order=options.key_order,
             extra_keys=options.extra_keys,
@@ -209,14 +210,30 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
     }
 
 
-def _object_schema(tool: Tool) -> dict[str, Any]:
+_OTHER_TYPES = {"null", "boolean", "integer", "number", "string", "array"}
+_OTHER_KEYS = {  # keywords that can ask for a key which is not under `properties`
+    *("required", "minProperties", "additionalProperties", "patternProperties", "propertyNames"),
+    *("unevaluatedProperties", "const", "enum", "$ref", "$dynamicRef", "$recursiveRef"),
+    *("allOf", "anyOf", "oneOf", "not", "if"),
+}
+
+
+def _object_schema(tool: Tool, options: ArgumentOptions) -> dict[str, Any]:
     """The tool's parameters, narrowed to objects: clients can pass nothing else to a function."""
     if not tool.parameters:
         return {"type": "object", "properties": {}, "additionalProperties": False}
-    kind = tool.parameters.get("type", "object")
-    if "object" not in (kind if isinstance(kind, list) else [kind]):
-        raise ChatError(f"The parameters of {tool.name!r} must have the type 'object'.", "tools")
-    return {**tool.parameters, "type": "object"}
+    schema = {k: v for k, v in tool.parameters.items() if k not in NULLABLE}
+    # Anywhere else this is a free map. Here it is how clients say that there are no arguments.
+    said = (keyword for keyword, value in schema.items() if value or value == {})
+    is_empty = schema.get("properties") == {} and _OTHER_KEYS.isdisjoint(said)
+    if is_empty and options.extra_keys == "omit":
+        schema["additionalProperties"] = False
+    kind, parts = schema.get("type", "object"), schema.get("allOf", [])
+    if "object" in (kind if isinstance(kind, list) else [kind]):
+        return schema | {"type": "object"}
+    if isinstance(kind, str) and kind not in _OTHER_TYPES and isinstance(parts, list):
+        return schema | {"allOf": [*parts, {"type": "object"}]}  # grammask judges `dict` and such
+    raise ChatError(f"The parameters of {tool.name!r} must have the type 'object'.", "tools")
 
 
 def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:

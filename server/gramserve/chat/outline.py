@@ -13,6 +13,7 @@ wording with `make bench-values`.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, islice
@@ -25,6 +26,8 @@ MAX_KEYS = 32  # in one sentence
 MAX_VISITED = 256  # keys in all, since references let a small schema have many
 MAX_QUOTED = 200  # characters of one key, pattern or list of values
 MAX_PARTS = 16  # branches and references that are followed for one value
+
+NULLABLE = ("nullable", "x-nullable")  # these allow null in a schema that is not strict
 
 Schema = Mapping[str, Any]
 
@@ -57,6 +60,12 @@ _FORMATS = {
     "uri": _URL,
     "iri": _URL,
 }
+# Zod gives a local time one of these formats too, and a pattern with no offset.
+_LOCAL_FORMATS = {
+    "date-time": _Format("an ISO 8601 date and time (YYYY-MM-DDThh:mm:ss)", _DATES),
+    "time": _FORMATS["time"]._replace(of_one_key="an ISO 8601 time (hh:mm:ss)"),
+}
+_MAY_MATCH_AN_OFFSET = re.compile(r"[Zz]|[\[\\-]\+|(?<!\\)\.[*+]|[^$]$")
 
 
 class _Key(NamedTuple):
@@ -67,8 +76,8 @@ class _Key(NamedTuple):
 
 
 class Outline:
-    def __init__(self, schema: Any) -> None:
-        self._root = schema
+    def __init__(self, schema: Any, strict: bool = True) -> None:
+        self._root, self._strict = schema, strict
 
     def keys(self) -> list[str]:
         """A sentence for each object whose keys are all required, if the whole value is one."""
@@ -162,6 +171,8 @@ class Outline:
             inner = [self._target(_field(part, "$ref", str))] if "$ref" in part else []
             for keyword in ("anyOf", "oneOf", "allOf"):
                 inner += _field(part, keyword, list)[: MAX_PARTS + 1]
+            if not self._strict and any(part.get(name) is True for name in NULLABLE):
+                inner.append({"type": "null"})
             is_clear = all(isinstance(each, Mapping) and _TELLING & each.keys() for each in inner)
             parts += inner
             if not is_clear or len(parts) > MAX_PARTS or len(_field(part, "allOf", list)) > 1:
@@ -232,7 +243,10 @@ def _shown(value: Any) -> str:
 
 
 def _format(part: Schema) -> _Format | None:
-    return _FORMATS.get(_field(part, "format", str))
+    name, pattern = _field(part, "format", str), _field(part, "pattern", str)
+    if name in _LOCAL_FORMATS and pattern and not _MAY_MATCH_AN_OFFSET.search(pattern):
+        return _LOCAL_FORMATS[name]
+    return _FORMATS.get(name)
 
 
 def _field(part: Schema, keyword: str, kind: type) -> Any:

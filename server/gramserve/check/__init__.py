@@ -17,6 +17,7 @@ import grammask
 from gramserve.check import dot, template
 from gramserve.check.checker import Checker
 from gramserve.check.dfa import Dfa
+from gramserve.check.escapes import ascii_note
 from gramserve.check.places import index_of
 from gramserve.protocols.body import Closed, validate_fields
 from gramserve.protocols.errors import RequestError
@@ -60,9 +61,11 @@ def print_report(
         checker = Checker(constraint)
         _say("It can be enforced.")
         for warning in checker.compiled.warnings:
-            _say(f"Not enforced, since the schema is not strict: {warning}")
+            _say(f"Warning: {warning}")
         for note in checker.compiled.notes:
             _say(f"Note: {note}")
+        if about_escapes := ascii_note(constraint):
+            _say(f"Note: {about_escapes}")
         _print_samples(_as_served(constraint) or checker, samples, random.Random(seed))
         if kind == "regex":
             _print_dfa(source)

@@ -131,7 +131,8 @@ AWKWARD = record(
     marks={"type": "string", "pattern": "^[0-9<'\\\\\\n🦦]{1,4}$"},
     few=array({"enum": ["a", "'", "1", 1, True]}, uniqueItems=True, minItems=3),
     map={"type": "object", "propertyNames": {"pattern": "^['ab]$"}, "minProperties": 2},
-) | {"required": ["few", "map"], "minProperties": 4}
+    rows=array({"enum": [["a"], ["'"], [1], {"a": True}]}, uniqueItems=True, minItems=3),
+) | {"required": ["few", "map", "rows"], "minProperties": 5}
 TIED = {
     "type": "object",
     "anyOf": [
@@ -241,6 +242,12 @@ def test_the_other_quote_makes_no_new_key_or_item(call):
     with pytest.raises(grammask.Unsatisfiable):
         few = array({"enum": ["x", "y"]}, uniqueItems=True, minItems=3)
         call("keywords", record(a=few) | {"required": ["a"]})
+
+
+def test_pythons_spelling_makes_no_new_row(call):
+    tool = call("keywords", record(a=array(array({}), uniqueItems=True)))
+    assert same(tool.read("a=[[True], [False], [1]]"), {"a": [[True], [False], [1]]})
+    assert not tool.allows("""a=[[True, 'x', null], [true, "x", None]]""")
 
 
 def test_a_wrapped_string_may_hold_the_closing_tag(call):

@@ -178,6 +178,13 @@ class ObjectWriter(Owned):
         spend(4 * keys.bit_count())
         return sum(1 << i for i in _indexes(keys) if self._can_finish(self._after_named(at, i)))
 
+    def due_key(self, at: _Point, keys: int) -> bytes | None:
+        """Only unique items ask for it."""
+        index = next(_indexes(keys & self._required), None) if self._notation.is_compared else None
+        if index is None or self._after_named(at, index).available != at.available ^ 1 << index:
+            return None
+        return self._words[index][0]
+
     def named_lexeme(self, at: _Point, keys: int) -> State:
         then, endings = partial(self._named_member, at), partial(self._short_endings, at)
         return Words(self._trie, keys, then, endings)
@@ -278,8 +285,9 @@ class ObjectWriter(Owned):
             needed |= self._witnessed_by[index]
         if first := keys & needed & -(keys & needed):
             yield (self.named_lexeme(at, first),)
-            if at.members + (at.available & self._required).bit_count() >= self._shape.least:
-                return
+            fewest = at.members + (at.available & self._required).bit_count()
+            if first & self._required and fewest >= self._shape.least:
+                return  # but a key that is only a witness may recurse, so others are tried too
         unnamed = list(self.open_lexemes(at))
         witnesses = [(lexeme, each.value) for lexeme, each in unnamed if each.witnesses & at.wanted]
         spend(len(self._names) // 10)
@@ -313,8 +321,8 @@ def _indexes(bits: int) -> Iterator[int]:
 
 
 def _lists_all_keys(shape: Objects) -> bool:
-    """Whether `properties` is declared, and nothing in the schema asks for more."""
-    if shape.declared is None or shape.invites_more:
+    """Whether `properties` names a key, and nothing in the schema asks for more."""
+    if not shape.declared or shape.invites_more:
         return False
     listed = {*shape.declared, *shape.required}
     return shape.least <= sum(shape.named[name] is not NONE for name in listed) and all(
@@ -344,6 +352,7 @@ class _Members(Rule):
         lexemes = [lexeme for lexeme, _ in writer.open_lexemes(at)]
         if keys := writer.named_keys(at):
             lexemes.append(writer.named_lexeme(at, keys))
+            lexemes[-1].due = writer.due_key(at, keys)
         return [(lexeme,) for lexeme in lexemes]
 
     def short_derivations(self) -> Iterable[Derivation]:

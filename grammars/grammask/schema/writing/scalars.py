@@ -38,7 +38,7 @@ class Lexemes:
             if isinstance(shape, Listed):
                 self._made[key] = _listed(shape, notation, canonical, self._alphabet)
             elif isinstance(shape, Numbers):
-                self._made[key] = _number(shape, canonical, self._alphabet)
+                self._made[key] = _number(shape, notation, canonical, self._alphabet)
         return self._made[key]
 
     def string(self, shape: Shape, quoting: Quoting, canonical: bool) -> State | None:
@@ -102,9 +102,11 @@ def _shared_quoted(term: Term, quoting: Quoting, speller: Speller) -> DfaState |
     return shared_lexeme(quoted, speller, any_json_string and speller.alphabet.has_printable_ascii)
 
 
-def _number(shape: Numbers, canonical: bool, alphabet: Alphabet) -> State | None:
+def _number(
+    shape: Numbers, notation: Notation, canonical: bool, alphabet: Alphabet
+) -> State | None:
     speller = Speller(Encoding.UTF8, alphabet)
-    if shape in COMMON_NUMBERS and not canonical:
+    if shape in COMMON_NUMBERS and not notation.is_compared:
         return shared_lexeme(COMMON_NUMBERS[shape], speller)
     return lexeme(number_term(shape, canonical), speller)
 
@@ -112,9 +114,8 @@ def _number(shape: Numbers, canonical: bool, alphabet: Alphabet) -> State | None
 def _listed(shape: Listed, notation: Notation, canonical: bool, alphabet: Alphabet) -> State | None:
     spend(5 + (10 if shape.kind == "number" else 2) * len(shape.values))
     if shape.kind == "number":
-        words = [
-            word for value in shape.values for word in spellings(value, shape.integer, canonical)
-        ]
+        spelled = (spellings(value, shape.integer, notation.is_compared) for value in shape.values)
+        words = [word for each in spelled for word in each]
     else:
         words = [_KEYWORDS[value] for value in shape.values]
         if notation.python_scalars and not canonical:
