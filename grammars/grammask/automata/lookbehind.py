@@ -45,6 +45,10 @@ class _Remembering(Term):
                     edges.append((block, terms.concat(_remembering(moved), tail)))
         return edges
 
+    def length_apart(self) -> tuple[Term, int, int]:
+        inner, least, most = self.inner.length_apart()
+        return _remembering(inner), least, most
+
     def rebuilt(self, copies: Copies) -> Term:
         return _remembering(copies[self.inner])
 
