@@ -20,6 +20,7 @@ from grammask.constraints import (
     FreeText,
     Gbnf,
     JsonSchema,
+    Lark,
     Lazy,
     Part,
     Regex,
@@ -33,6 +34,7 @@ from grammask.schema import json_schema
 from grammask.syntax import regex, triggers
 from grammask.syntax.context import Context
 from grammask.syntax.gbnf import gbnf
+from grammask.syntax.lark import lark
 from grammask.syntax.source import utf8
 from grammask.syntax.tags import TagReader
 from grammask.tokens.grammar import Grammar
@@ -118,7 +120,7 @@ class _Lowering:
         match part:
             case str():
                 return self._lower(Choice([part]))
-            case Choice() | Regex() | JsonSchema() | Gbnf():
+            case Choice() | Regex() | JsonSchema() | Gbnf() | Lark():
                 try:
                     return _leaf(part, context)
                 except Unsatisfiable:
@@ -197,7 +199,7 @@ class _Lowering:
         return symbol
 
 
-def _leaf(part: Choice | Regex | JsonSchema | Gbnf, context: Context) -> Symbol:
+def _leaf(part: Choice | Regex | JsonSchema | Gbnf | Lark, context: Context) -> Symbol:
     match part:
         case Choice(options):
             words = [utf8(option) for option in options]
@@ -213,9 +215,11 @@ def _leaf(part: Choice | Regex | JsonSchema | Gbnf, context: Context) -> Symbol:
             return json_schema(part, context)
         case Gbnf(text):
             return gbnf(text, context)
+        case Lark():
+            return lark(part, context)
 
 
-def _blame_vocabulary(part: Choice | Regex | JsonSchema | Gbnf, context: Context) -> None:
+def _blame_vocabulary(part: Choice | Regex | JsonSchema | Gbnf | Lark, context: Context) -> None:
     """Raises `Unspellable` if an unsatisfiable part has a text once every byte is allowed."""
     alphabet = context.alphabet
     try:

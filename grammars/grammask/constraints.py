@@ -29,6 +29,16 @@ class Gbnf:
 
 
 @dataclass(frozen=True)
+class Lark:
+    """The text derives from the rule `start` of a grammar in Lark's notation.
+
+    Terminals match as in the `lark` package's default parser: each takes what `re.match` would.
+    """
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Tagged:
     """Writes an object's members between tags, with no braces.
 
@@ -189,7 +199,17 @@ class Repeat:
 
 
 Constraint = (
-    Regex | Choice | Gbnf | JsonSchema | StructuralTag | Lazy | FreeText | Sequence | AnyOf | Repeat
+    Regex
+    | Choice
+    | Gbnf
+    | Lark
+    | JsonSchema
+    | StructuralTag
+    | Lazy
+    | FreeText
+    | Sequence
+    | AnyOf
+    | Repeat
 )
 
 Part = Constraint | str

@@ -55,6 +55,7 @@ def test_walks_through_a_json_grammar_end_in_json(seed):
         ('root ::=\n  "a" |\n  "b"\r\nunused ::= "c"\r\n', ["a", "b"], ["c"]),
         ('\ufeffroot ::= "a"\nroot ::= "b"', ["b"], ["a"]),
         ('root ::= "a" | "b" loop\nloop ::= "c" loop', ["a"], ["b", "bc"]),
+        ('root ::= "a"? root "+" | "x"', ["x", "x++", "aax++"], ["aax+", "+"]),
         ('root ::= (item | "")* "!"\nitem ::= "[" root "]"', ["!", "[[!]!][!]!"], ["[]!"]),
     ],
 )
@@ -105,7 +106,6 @@ def test_a_token_literal_matches_only_at_a_token_boundary():
         (r'root ::= "\d"', r"line 1, column 11: unknown or incomplete escape \\d"),
         ("root ::= *", "line 1, column 10: nothing to repeat"),
         ('root ::= "a"{3,1}', "line 1, column 13: .*below its minimum"),
-        ('root ::= "x" sum\nsum ::= "a"? sum "+"', "line 2, column 14: .*sum is left-recursive"),
         ("root ::= <nope>", "line 1, column 10: <nope> is not one token"),
         ("root ::= <[99999]>", "line 1, column 10: 99999 is not among"),
         (f"root ::= <[{EOS}]>", "end-of-text"),

@@ -43,6 +43,7 @@ def test_the_public_names():
             "FreeText",
             "Gbnf",
             "JsonSchema",
+            "Lark",
             "Lazy",
             "Limits",
             "Matcher",

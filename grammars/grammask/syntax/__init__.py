@@ -1,1 +1,1 @@
-"""Front ends: regexes, GBNF, triggers and structural tags."""
+"""Front ends: regexes, GBNF, Lark, triggers and structural tags."""

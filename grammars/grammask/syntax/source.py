@@ -71,6 +71,17 @@ class Source:
         return ConstraintError(message, self.offset(self.at if index is None else index))
 
 
+class GrammarSource(Source):
+    """Its errors also give the line and column."""
+
+    def placed(self, message: str, index: int) -> str:
+        lines = re.split(r"\r\n?|\n", self.text[:index])
+        return f"line {len(lines)}, column {len(lines[-1]) + 1}: {message}"
+
+    def error(self, message: str, index: int | None = None) -> ConstraintError:
+        return super().error(self.placed(message, self.at if index is None else index), index)
+
+
 def utf8(text: str) -> bytes:
     """The bytes of a choice, marker or other literal."""
     if not isinstance(text, str):

@@ -1,0 +1,34 @@
+"""Lark, as OpenAI's custom tools take it.
+
+`parser` reads the rules, and `patterns` builds the terminals. `lexing` works out where a terminal
+may end, and `boundaries` rewrites the rules so that each does. What is left is a grammar like any
+in GBNF.
+"""
+
+from grammask.automata.encoding import Encoding, Speller
+from grammask.automata.symbols import Symbol
+from grammask.constraints import Lark
+from grammask.errors import Remark, Unsatisfiable
+from grammask.syntax.context import Context
+from grammask.syntax.lark.boundaries import Boundaries
+from grammask.syntax.lark.lexing import Lexer
+from grammask.syntax.lark.parser import ROOT, Parser
+from grammask.syntax.left_recursion import without_left_recursion
+from grammask.syntax.lowering import lowered
+from grammask.syntax.source import GrammarSource
+
+
+def lark(grammar: Lark, context: Context) -> Symbol:
+    source, speller = GrammarSource(grammar.text), Speller(Encoding.UTF8, context.alphabet)
+    rules, ignored = Parser(source).parse()
+    boundaries = Boundaries(without_left_recursion(rules), ROOT, Lexer(ignored, speller))
+    root = lowered(boundaries.rules(), ROOT, speller)
+    for terminal, before in boundaries.shut_out():
+        cause = f"{terminal.name} is never reached, since {before.name} takes its text too"
+        message, offset = source.placed(cause, terminal.index), source.offset(terminal.index)
+        if root is None:
+            raise Unsatisfiable(message, offset)
+        context.notes.append(Remark(message, offset, grammar))
+    if root is None:
+        raise Unsatisfiable(source.placed("no text derives from the rule start", 0), 0)
+    return root
