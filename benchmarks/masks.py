@@ -22,6 +22,7 @@ from rich.console import Console
 from rich.table import Table
 
 import grammask
+from benchmarks.lark_cases import lark_cases
 from grammask import arena
 from grammask.automata import charset, encoding
 from grammask.syntax import unicode
@@ -39,6 +40,8 @@ CLEAR_CHARACTER_CLASSES = [
     unicode.WITH_PROPERTY.clear,
 ]
 
+LARK_ROUNDS = 10
+
 Steps = tuple[Callable[[], object], Callable[[int], bool]]
 """A new text's two calls: fill the mask, and take a token."""
 
@@ -50,8 +53,9 @@ class Grammask:
 
     def compile(self, schema: Any) -> Callable[[], Steps] | None:
         try:
-            constraint = grammask.JsonSchema(schema, key_order=self.key_order)
-            compiled = grammask.compile(constraint, self.vocabulary)
+            if not isinstance(schema, grammask.Lark):
+                schema = grammask.JsonSchema(schema, key_order=self.key_order)
+            compiled = grammask.compile(schema, self.vocabulary)
         except grammask.ConstraintError:
             return None
 
@@ -69,7 +73,9 @@ class Llguidance:
         self.mask = np.zeros((self.tokenizer.vocab_size + 31) // 32, np.int32)
 
     def compile(self, schema: Any) -> Callable[[], Steps] | None:
-        grammar = json.dumps({"grammars": [{"json_schema": schema}]})
+        is_lark = isinstance(schema, grammask.Lark)
+        source = {"lark_grammar": schema.text} if is_lark else {"json_schema": schema}
+        grammar = json.dumps({"grammars": [source]})
         first = llguidance.LLMatcher(self.tokenizer, grammar, log_level=0)
         if first.is_error():
             return None
@@ -178,6 +184,21 @@ def report(corpus: dict[str, list[Result]], suite: dict[str, list[Result]], test
     Console().print(coverage, speed)
 
 
+def report_lark(engines: dict[str, Any], tokenize: Callable[[str], list[int]]) -> None:
+    """Each grammar is compiled afresh in each round."""
+    cases = list(lark_cases())
+    ours, theirs = run_all(engines, cases * LARK_ROUNDS, tokenize).values()
+    if not all(each.passed for each in ours + theirs):
+        raise SystemExit("An engine refused a Lark grammar or one of its texts.")
+    rows = {case["name"]: slice(at, None, len(cases)) for at, case in enumerate(cases)}
+    for measure in ("Token, mean (µs)", "Compile, median (ms)"):
+        table = Table("", *engines, "Ratio", title=f"Lark. {measure}")
+        for name, rounds in (rows | {"All": slice(None)}).items():
+            mine, peer = speeds(ours[rounds])[measure], speeds(theirs[rounds])[measure]
+            table.add_row(name, f"{mine:.2f}", f"{peer:.2f}", f"{mine / peer:.2f}")
+        Console().print(table)
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--schemas", type=int, help="only the first so many")
@@ -203,6 +224,7 @@ def main() -> None:
     corpus = run_all(timed, maskbench(options.corpus, options.schemas), tokenize)
     corpus |= run_all(any_order, maskbench(options.corpus, options.schemas), tokenize)
     report(corpus, run_all(timed | any_order, suite, tokenize), sum(len(g["tests"]) for g in suite))
+    report_lark(timed, lambda text: [*vocabulary.encode(text.encode()), eos])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,9 @@
 """Grammars in Lark, for tests and benchmarks."""
 
+import json
+import re
+from pathlib import Path
+
 ARITHMETIC = """
 ?start: sum
 ?sum: product
@@ -53,3 +57,9 @@ line: ("+" | "-" | " ") TEXT? LF
 TEXT: /.+/
 %import common.LF
 """
+
+
+def sent_by_agents(requests: Path) -> list[str]:
+    """The Lark grammars of the custom tools in a file of recorded requests."""
+    found = re.findall(r'"definition": ("(?:[^"\\]|\\.)*")', requests.read_text())
+    return [each for each in dict.fromkeys(map(json.loads, found)) if "start:" in each]

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import atheris
 
-NAMES = ("regex", "triggers", "gbnf", "json_schema", "structural_tag", "reply", "body")
+NAMES = ("regex", "triggers", "gbnf", "lark", "json_schema", "structural_tag", "reply", "body")
 OUTPUT = Path("build/fuzz")
 
 

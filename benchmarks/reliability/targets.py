@@ -41,6 +41,11 @@ GRAMMARS = [
     'root ::= a b\r\na ::= "x" a "y" | ""\r\nb ::= b "z" | a{2}',
 ]
 GBNF_WORDS = r'::= root a b " "" ( ) | [ [^ ] * + ? {0} {2,} {1,3} <[ ]> ! # \U . é'.split()  # noqa: SIM905
+LARK_GRAMMARS = [
+    '?start: start "+" N -> sum\n | ["-"] N\n%import common.NUMBER -> N\n%ignore " "',
+    'start: (A | "x"i~2..3)+ b?\nA: /a+?b/ "c".."e"\nb: b /[^a]*/s | "(" start ")" // end',
+]
+LARK_WORDS = r'start: A b " "" / /.*/ ( ) [ ] | * + ? ~2 .. -> %ignore \ é'.split()  # noqa: SIM905
 _TEXT = {"type": "any_text", "excludes": ["<b"]}
 _TAG = {"type": "tag", "begin": "<a>", "content": _TEXT, "end": ["</a>", "</b>"]}
 FORMATS = [
@@ -207,6 +212,7 @@ TARGETS: dict[str, Callable[[], Target]] = {
         [*REGEX_WORDS, "\n1"],
     ),
     "gbnf": lambda: _text_target(grammask.Gbnf, GRAMMARS, [*GBNF_WORDS, "\na ::= "]),
+    "lark": lambda: _text_target(grammask.Lark, LARK_GRAMMARS, [*LARK_WORDS, "\nA: "]),
     "json_schema": _schemas,
     "structural_tag": lambda: _json_target(
         lambda spec, data: _written(grammask.StructuralTag(spec), data),

@@ -175,6 +175,7 @@ def check(
     schema: Annotated[str | None, typer.Option(help="A JSON Schema, or a file with one.")] = None,
     regex: Annotated[str | None, typer.Option(help="A regex for the whole text.")] = None,
     grammar: Annotated[str | None, typer.Option(help="A GBNF grammar, or a file with one.")] = None,
+    lark: Annotated[str | None, typer.Option(help="A Lark grammar, or a file with one.")] = None,
     chat_template: Annotated[
         Path | None, typer.Option(help="A Jinja file, tokenizer_config.json or GGUF file.")
     ] = None,
@@ -185,9 +186,9 @@ def check(
     """Say what a constraint allows, or what is learnt from a chat template. Needs no model."""
     from gramserve.check import print_report, print_template_report
 
-    if [schema, regex, grammar, chat_template].count(None) != 3:
+    if [schema, regex, grammar, lark, chat_template].count(None) != 4:
         raise typer.BadParameter(
-            "give exactly one of --schema, --regex, --grammar and --chat-template"
+            "give exactly one of --schema, --regex, --grammar, --lark and --chat-template"
         )
     if chat_template is not None:
         if text is not None:
@@ -201,6 +202,9 @@ def check(
     elif grammar is not None:
         source = _text("--grammar", grammar, is_inline="::=" in grammar)
         is_fine = print_report("grammar", source, text, samples, seed)
+    elif lark is not None:
+        source = _text("--lark", lark, is_inline=":" in lark)
+        is_fine = print_report("lark", source, text, samples, seed)
     else:
         is_fine = print_report("regex", regex or "", text, samples, seed)
     if not is_fine:

@@ -104,6 +104,8 @@ def test_a_token_literal_matches_only_at_a_token_boundary():
         ('root ::= "two\nlines" missing', "line 2, column 8: the rule missing is not defined"),
         ('root ::= "two\nlines"\nb ::= *', "line 3, column 7: nothing to repeat"),
         (r'root ::= "\d"', r"line 1, column 11: unknown or incomplete escape \\d"),
+        ('start: "a"', "line 1, column 6: expected ::=; this looks like Lark"),
+        ('?start: "a"', "line 1, column 1: .*looks like Lark"),
         ("root ::= *", "line 1, column 10: nothing to repeat"),
         ('root ::= "a"{3,1}', "line 1, column 13: .*below its minimum"),
         ("root ::= <nope>", "line 1, column 10: <nope> is not one token"),

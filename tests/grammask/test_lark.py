@@ -1,8 +1,6 @@
 """Lark, with the `lark` package's default parser as the oracle for whole texts."""
 
-import json
 import random
-import re
 from itertools import product
 
 import lark
@@ -13,7 +11,7 @@ from grammask import Gbnf, Lark
 from grammask.syntax.lark.lexing import MOST_BLANKS
 from grammask.syntax.lark.patterns import COMMON
 from tests.grammask.support import accepts, after, compiled, exact_walk
-from tests.lark_grammars import ARITHMETIC, PATCH, SQL
+from tests.lark_grammars import ARITHMETIC, PATCH, SQL, sent_by_agents
 from tests.shared import shared_path
 
 
@@ -153,9 +151,8 @@ def test_syntax(grammar, derived, others):
 
 
 def test_the_grammars_that_agents_send():
-    requests = shared_path("cases/agent-requests.json").read_text()
-    sent = {json.loads(each) for each in re.findall(r'"definition": ("(?:[^"\\]|\\.)*")', requests)}
-    grammars = [compiled(Lark(each)) for each in sent if "start:" in each]
+    sent = sent_by_agents(shared_path("cases/agent-requests.json"))
+    grammars = [compiled(Lark(each)) for each in sent]
     patch = "*** Begin Patch\n*** Add File: a b\n+x\n+\n*** End Patch\n"
     counts = [sum(accepts(each, text) for each in grammars) for text in (patch, "1 + 2", "", "x")]
     assert counts == [2, 2, 0, 1]  # one of the three takes any source code
@@ -213,6 +210,7 @@ def test_a_terminal_that_is_never_reached_gets_a_note():
     ("grammar", "message"),
     [
         ('start: "é" x', "line 1, column 12: x is not defined"),
+        ("\ufeffstart: 'a'", "line 1, column 8: a string in single quotes"),
         ('root: "a"', "line 1, column 1: there is no rule named start"),
         ('root ::= "a"', "line 1, column 6: .*GBNF"),
         ('start: "a"\nstart: "b"', "line 2, column 1: start is defined twice"),

@@ -27,6 +27,7 @@ def test_byte_offsets(playground):
     assert_placed(playground, r"é中😀(a)«\»1", tab="regex")
     assert_placed(playground, 'root ::= "é😀" more\nmore ::= "中" «a»bsent', tab="grammar")
     assert_placed(playground, "\ufeffroot ::= «a»bsent")
+    assert_placed(playground, '\ufeffstart: "é😀" more\nmore: "中" «a»bsent', tab="lark")
 
 
 def test_a_trigger_is_told_from_its_constraint(playground):

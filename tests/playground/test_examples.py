@@ -4,6 +4,7 @@ import json
 import re
 
 import jsonschema
+import lark
 
 
 def test_every_example_finishes_with_a_valid_reply(playground, server):
@@ -22,6 +23,9 @@ def test_every_example_finishes_with_a_valid_reply(playground, server):
 
     reply, _ = run("grammar")
     assert re.fullmatch(r"SELECT [a-z, ]+ FROM users WHERE \w+ [<=>] (\d+|'.+');", reply)
+
+    reply, grammar = run("lark", "12 + 3 * 7")
+    lark.Lark(grammar).parse(reply)
 
     reply, pattern = run("triggers", "It is Paris (population: 2.1 million).")
     fired = re.search(playground.page.input_value("#trigger"), reply)

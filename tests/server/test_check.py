@@ -72,6 +72,12 @@ def test_a_grammar_may_name_tokens(tmp_path):
     assert set(samples(lines)) <= {"<think>a", "<think>a<[7]>"}
 
 
+def test_a_lark_grammar_gets_samples_and_a_verdict():
+    status, lines = check("--lark", 'start: start "+" N | N\nN: /[0-9]+/', "--text", "1+22+")
+    assert status == 1 and lines[-1] == "Expected '0' to '9'."
+    assert samples(lines) and all(all(map(str.isdigit, s.split("+"))) for s in samples(lines))
+
+
 def test_a_refused_constraint_is_pointed_at():
     assert check("--regex", r"é(a)\1") == (
         1,
@@ -87,6 +93,7 @@ def test_a_refused_constraint_is_pointed_at():
     ("flag", "source", "shown"),
     [
         ("--grammar", '\ufeffroot ::= b\r\nb ::= "中" "x\r\nc ::= "y"', '2 | b ::= "中" «"x'),
+        ("--lark", '\ufeffstart: b\r\nb: "中" /x(/\r\n', '2 | b: "中" /x«(/'),
         (
             "--schema",
             '{"title": "\\"}", "properties": {\n\t"a/b": "string"\n}}',

@@ -23,6 +23,9 @@ _TOKEN_IDS = re.compile(r"<\[([0-9]+(?:-[0-9]+)?(?:,[0-9]+(?:-[0-9]+)?)*+)\]>")
 _TOKEN_NAME = re.compile(r"<(?!\[)[^>]*>")
 _LINE_BREAK = re.compile(r"[\r\n]")
 _NEXT_RULE = re.compile(rf"[\r\n][ \t]*+{_NAME.pattern}[ \t]*::=")
+_LONE_COLON = re.compile(":(?![:=])")
+_LARK = "; this looks like Lark, not GBNF"
+_HINTS = {"|": "; a line that goes on must end with |", "?": _LARK, "%": _LARK}
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {char: char for char in '\\"[]-'}
 
 
@@ -75,11 +78,11 @@ class _Parser:
             self._rule_start = source.at
             name = source.match(_NAME)
             if not name:
-                hint = "; a line that goes on must end with |" if source.peek() == "|" else ""
-                raise source.error(f"expected a rule's name{hint}")
+                raise self._expected(f"a rule's name{_HINTS.get(source.peek(), '')}")
             self._skip(lines=False)
             if not self._take_joint("::="):
-                raise self._expected("::=")
+                is_lark = _LONE_COLON.match(source.text, source.at)
+                raise self._expected(f"::={_LARK if is_lark else ''}")
             self._references = self._uses[name[0]] = []
             self._rules[name[0]] = self._group(nested=False)
             if source.peek() not in ("", "\r", "\n"):

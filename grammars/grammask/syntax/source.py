@@ -75,7 +75,7 @@ class GrammarSource(Source):
     """Its errors also give the line and column."""
 
     def placed(self, message: str, index: int) -> str:
-        lines = re.split(r"\r\n?|\n", self.text[:index])
+        lines = re.split(r"\r\n?|\n", self.text[:index].removeprefix("\ufeff"))
         return f"line {len(lines)}, column {len(lines[-1]) + 1}: {message}"
 
     def error(self, message: str, index: int | None = None) -> ConstraintError:

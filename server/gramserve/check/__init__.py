@@ -22,7 +22,7 @@ from gramserve.protocols.formats import AnySchema
 _CONTEXT_CHARACTERS = 36
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
-Kind = Literal["schema", "regex", "grammar"]
+Kind = Literal["schema", "regex", "grammar", "lark"]
 
 
 class _SchemaField(Closed):
@@ -45,6 +45,7 @@ _READERS: dict[Kind, Callable[[str], grammask.Constraint]] = {
     "schema": _as_the_server_reads,
     "regex": grammask.Regex,
     "grammar": grammask.Gbnf,
+    "lark": grammask.Lark,
 }
 
 

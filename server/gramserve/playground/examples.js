@@ -38,6 +38,18 @@ column ::= "name" | "city" | "age"
 value  ::= [0-9]{1,3} | "'" [A-Za-z ]{1,20} "'"`,
   },
 
+  lark: {
+    language: "lark",
+    prompt: "Write twelve plus three times seven as an expression. Reply with the expression only.",
+    source: `start: sum
+sum: product | sum ("+" | "-") product
+product: atom | product ("*" | "/") atom
+atom: NUMBER | "(" sum ")"
+
+NUMBER: /[0-9]{1,4}/
+%ignore " "`,
+  },
+
   triggers: {
     language: "regex",
     prompt: "What is the capital of France?",

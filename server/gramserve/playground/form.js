@@ -11,6 +11,7 @@ const SOURCE_LABELS = {
   regex: "Regular expression",
   json_schema: "JSON Schema",
   grammar: "GBNF grammar",
+  lark: "Lark grammar",
   tools: "Tool definitions",
 };
 

@@ -26,7 +26,8 @@ export function placeOf(problem, draft) {
     return { id, span: jsonSpan(draft.source, steps, location) };
   if (typeof location !== "number") return { id };
   const text = draft[id];
-  const skipped = field === "grammar" && text.startsWith("\ufeff") ? 1 : 0; // as the server does
+  const isGrammar = field === "grammar" || field === "lark";
+  const skipped = isGrammar && text.startsWith("\ufeff") ? 1 : 0; // as the server does
   return { id, span: characterAt(text, skipped + indexOfByte(text.slice(skipped), location)) };
 }
 

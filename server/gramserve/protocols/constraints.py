@@ -1,5 +1,6 @@
 """The fields that can hold a constraint, in our spelling or another server's."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Self
 
@@ -24,6 +25,9 @@ _REPLY_DEFAULTS: dict[str, Any] = {
     "key_order": "required",
     "extra_keys": "omit",
 }
+
+# Past any comments, Lark starts with a directive, or with a rule whose colon is not GBNF's `::=`.
+_LARK_START = re.compile(r'\ufeff?(?:\s+|(?:#|//)[^\r\n]*)*+(?:%|[^:"\r\n]*+:(?![:=]))')
 
 
 class Trigger(Closed):
@@ -89,7 +93,7 @@ class _Spelling(NamedTuple):
     """A constraint as a request gave it: in which field, as which kind, and its source."""
 
     param: str
-    kind: Literal["json_schema", "regex", "choice", "grammar", "structural_tag"]
+    kind: Literal["json_schema", "regex", "choice", "grammar", "lark", "structural_tag"]
     source: Any  # None if the field is not set
 
     def constraint(self, options: dict[str, Any]) -> grammask.Constraint:
@@ -103,8 +107,15 @@ class _Spelling(NamedTuple):
                 return grammask.Choice(tuple(source))
             case "grammar":
                 return grammask.Gbnf(source.removeprefix("\ufeff"))
+            case "lark":
+                return grammask.Lark(source.removeprefix("\ufeff"))
             case "structural_tag":
                 return grammask.StructuralTag(source, **options)
+
+
+def _either_grammar(param: str, source: str | None) -> _Spelling:
+    """vLLM has one field for both notations."""
+    return _Spelling(param, "lark" if _LARK_START.match(source or "") else "grammar", source)
 
 
 class ConstraintFields(Closed):
@@ -112,6 +123,7 @@ class ConstraintFields(Closed):
     choice: Texts | None = None
     json_schema: AnySchema | None = None
     grammar: str | None = None
+    lark: str | None = None
     triggers: list[Trigger] = Field([], max_length=limits.TRIGGERS)
     json_options: JsonOptions = JsonOptions()
     on_limit: Literal["truncate", "close"] = "truncate"
@@ -183,10 +195,11 @@ class ConstraintFields(Closed):
         yield _Spelling("regex", "regex", self.regex)
         yield _Spelling("choice", "choice", self.choice)
         yield _Spelling("grammar", "grammar", self.grammar)
+        yield _Spelling("lark", "lark", self.lark)
         yield _Spelling("guided_json", "json_schema", self.guided_json)
         yield _Spelling("guided_regex", "regex", self.guided_regex)
         yield _Spelling("guided_choice", "choice", self.guided_choice)
-        yield _Spelling("guided_grammar", "grammar", self.guided_grammar)
+        yield _either_grammar("guided_grammar", self.guided_grammar)
         yield _Spelling("structural_tag", "structural_tag", self.structural_tag)
         yield _Spelling("ebnf", "grammar", self.ebnf)
         if vllm := self.structured_outputs:
@@ -196,7 +209,7 @@ class ConstraintFields(Closed):
             yield _Spelling(f"{prefix}.json_object", "json_schema", any_object)
             yield _Spelling(f"{prefix}.regex", "regex", vllm.regex)
             yield _Spelling(f"{prefix}.choice", "choice", vllm.choice)
-            yield _Spelling(f"{prefix}.grammar", "grammar", vllm.grammar)
+            yield _either_grammar(f"{prefix}.grammar", vllm.grammar)
             yield _Spelling(f"{prefix}.structural_tag", "structural_tag", vllm.structural_tag)
 
     def _triggers(self) -> list[grammask.Trigger]:

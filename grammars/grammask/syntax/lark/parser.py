@@ -35,6 +35,7 @@ _REPEAT = re.compile(r"[*+?]|\{(?!\s*\})\s*+([0-9]*+)\s*+(?:(,)\s*+([0-9]*+)\s*+
 _TILDE_REPEAT = re.compile(r"~[ \t]*([0-9]+)(?:[ \t]*(\.\.)[ \t]*([0-9]+))?")
 _DIRECTIVE = re.compile("%[a-zA-Z_]*")
 _UNSUPPORTED = {
+    "'": "a string in single quotes is",
     "{": "a template is",
     "<": "a special token is",
     "&": "intersection with & is",
