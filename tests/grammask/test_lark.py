@@ -201,9 +201,16 @@ def test_rules_that_all_start_with_one_another():
     assert accepts(grammar, "x70312") and not accepts(grammar, "x8")
 
 
-def test_a_terminal_that_is_never_reached_gets_a_note():
-    [note] = compiled(Lark('start: /[a-z]+/ ("end" | "!")')).notes
-    assert note.message.startswith('line 1, column 18: "end" is never reached, since /[a-z]+/')
+@pytest.mark.parametrize(
+    ("grammar", "notes"),
+    [
+        ('start: /[a-z]+/ ("end" | "!")', ['line 1, column 18: "end" cannot follow /[a-z]+/']),
+        ('start: "<a>" /.*/ "</a>"', ['line 1, column 19: "</a>" cannot follow /.*/']),
+        (SQL, []),
+    ],
+)
+def test_a_terminal_that_greed_leaves_unused_gets_a_note(grammar, notes):
+    assert [note.message.rpartition(", ")[0] for note in compiled(Lark(grammar)).notes] == notes
 
 
 @pytest.mark.parametrize(
@@ -240,7 +247,9 @@ def test_a_terminal_that_is_never_reached_gets_a_note():
         ("start[lazy]: /a/", r"line 1, column 6: attributes such as \[lazy\]"),
         ("start: /a/ & /b/", "line 1, column 12: intersection with & is not supported"),
         ('start: start "a"', "no text derives from the rule start"),
-        ('start: "<a>" /.+/ "</a>"', r'line 1, column 19: "</a>" is never reached, since /.\+/'),
+        ('start: "<a>" /.+/ "</a>"', r'line 1, column 19: "</a>" cannot follow /.\+/'),
+        ("start: A A\nA: /a+/", "line 1, column 8: A cannot follow A"),
+        (r'start: "a" /[^\s\S]/', "no text derives"),
         ("start: " + "(" * 1000, "too deep"),
     ],
 )

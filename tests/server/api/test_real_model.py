@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import jsonschema
+import lark
 import pydantic
 
+from tests.lark_grammars import SQL
 from tests.server.api.samples import record, tool
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -57,6 +59,12 @@ def test_requests_at_once_each_obey_their_own_regex(live):
         replies = list(pool.map(lambda pattern: live.say(regex=pattern, seed=1), patterns))
     for pattern, reply in zip(patterns, replies, strict=True):
         assert re.fullmatch(pattern, reply)
+
+
+def test_a_reply_under_a_lark_grammar_parses(live):
+    messages = [{"role": "user", "content": "Write a SQL query for the users over 30."}]
+    reply = live.say(messages=messages, lark=SQL, max_tokens=16, on_limit="close", seed=1)
+    lark.Lark(SQL).parse(reply)
 
 
 def test_a_trigger_hands_free_text_over_to_the_constraint(live):

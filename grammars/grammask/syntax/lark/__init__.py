@@ -24,7 +24,7 @@ def lark(grammar: Lark, context: Context) -> Symbol:
     boundaries = Boundaries(without_left_recursion(rules), ROOT, Lexer(ignored, speller))
     root = lowered(boundaries.rules(), ROOT, speller)
     for terminal, before in boundaries.shut_out():
-        cause = f"{terminal.name} is never reached, since {before.name} takes its text too"
+        cause = f"{terminal.name} cannot follow {before.name}, which takes its text too"
         message, offset = source.placed(cause, terminal.index), source.offset(terminal.index)
         if root is None:
             raise Unsatisfiable(message, offset)

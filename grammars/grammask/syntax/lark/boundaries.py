@@ -118,7 +118,8 @@ class Boundaries:
         self._settle()
 
         self._variants: dict[tuple[object, ...], Expression] = {}
-        self._unwritten: list[tuple[str, Expression, Guard, Guards]] = []
+        self._pending: list[tuple[str, Expression, Guard, Guards]] = []
+        self._written: set[Terminal] = set()
         self._rules: Rules = {}
 
     def rules(self) -> Rules:
@@ -126,22 +127,30 @@ class Boundaries:
         self._rules[self._root] = Group([])
         if guards := self._left(root, NOTHING):
             self._rules[self._root] = self._variant(root, NOTHING, guards)
-        for name, item, guard, guards in self._unwritten:
+        for name, item, guard, guards in self._pending:
             self._rules[name] = self._variant(item, guard, guards)
         return self._rules
 
     def shut_out(self) -> Iterator[tuple[Terminal, Terminal]]:
-        """Each terminal that never matches because of a guard, and one that leaves that guard."""
+        """Each terminal that a guard blocks, and the one that leaves it, if either is lost so.
+
+        Ask after `rules`. That a name cannot follow a name is no loss, if a space may part them.
+        """
         automata = self._automata
-        seen = {terminal for (terminal, _), each in automata.items() if each.guards}
-        for terminal, guard in automata:
-            if guard is not NOTHING and terminal.pattern and terminal not in seen:
-                seen.add(terminal)
-                firsts = self._neighbours.firsts(terminal)
-                for (before, _), automaton in automata.items():
-                    if any(narrowed(each, firsts) is guard for each in automaton.guards):
-                        yield terminal, before
-                        break
+        matched = {terminal for (terminal, _), each in automata.items() if each.guards}
+        leavers = {(before, left) for (before, _), each in automata.items() for left in each.guards}
+        in_order = sorted(leavers, key=lambda each: each[0].index)
+        unwritten = [each for each in in_order if each[0] not in self._written and each[0].pattern]
+        told: set[Terminal] = set()
+        for (terminal, guard), automaton in automata.items():
+            if automaton.guards or guard is NOTHING or not terminal.pattern or terminal in told:
+                continue
+            for before, left in unwritten if terminal in matched else in_order:
+                spend(1)
+                if self._felt(terminal, left) is guard:
+                    told.add(terminal)
+                    yield terminal, before
+                    break
 
     def _settle(self) -> None:
         """Finds the guards that each rule can leave. They grow from none, until no call adds any."""
@@ -228,6 +237,7 @@ class Boundaries:
     def _find_variant(self, item: Expression, guard: Guard, guards: Guards) -> Expression:
         match item:
             case Terminal(pattern=pattern):
+                self._written.add(item)
                 term = self._automaton(item, guard).leaving(guards)
                 return term if pattern else Separate(term)
             case Reference(name):
@@ -240,8 +250,8 @@ class Boundaries:
         return item
 
     def _later(self, item: Expression, guard: Guard, guards: Guards) -> Reference:
-        name = f"variant {len(self._unwritten)}"
-        self._unwritten.append((name, item, guard, guards))
+        name = f"variant {len(self._pending)}"
+        self._pending.append((name, item, guard, guards))
         return Reference(name)
 
     def _repeat(self, item: Repeat, guard: Guard, guards: Guards) -> Expression:

@@ -50,8 +50,15 @@ class _State(NamedTuple):
     """In ignored text, how many in a row it ends with."""
 
 
+class _Settled(NamedTuple):
+    places: tuple[_Place, ...]
+    is_complete: bool
+    drops: bool
+    """Whether the complete match drops a place of lower preference."""
+
+
 def takes_nothing(pattern: Node) -> bool:
-    return not _settled([(pattern, 0, None)])[0]
+    return not _first_places(pattern).places
 
 
 def narrowed(guard: Guard, firsts: CharSet) -> Guard:
@@ -81,7 +88,7 @@ class Lexer:
         else:
             start = _State(_begun(self._ignored, guard), blanks=0)
         moves: dict[_State, list[tuple[CharSet, _State]]] = {start: []}
-        pending, has_dropped = [start], _settled([(pattern, 0, None)])[2] if pattern else False
+        pending, has_dropped = [start], _first_places(pattern).drops if pattern else False
         for state in pending:
             moves[state], drops = self._moves(state)
             has_dropped |= drops
@@ -241,14 +248,15 @@ def _members(place: _Place) -> CharSet:
 
 
 def _begun(patterns: Iterable[Node], guard: Guard) -> tuple[_Match, ...]:
-    return tuple(_Match(_settled([(each, 0, None)])[0], False, guard) for each in patterns)
+    return tuple(_Match(_first_places(each).places, False, guard) for each in patterns)
 
 
-def _settled(starts: Sequence[_Place]) -> tuple[tuple[_Place, ...], bool, bool]:
-    """Moves each place on to where it needs a character, in a backtracking engine's order.
+def _first_places(pattern: Node) -> _Settled:
+    return _settled([(pattern, 0, None)])
 
-    Also says whether one reaches the end, and whether that drops a place of lower preference.
-    """
+
+def _settled(starts: Sequence[_Place]) -> _Settled:
+    """Moves each place on to where it needs a character, in a backtracking engine's order."""
     waiting: dict[_Place, None] = {}
     is_complete = False
     seen = set()
@@ -266,8 +274,8 @@ def _settled(starts: Sequence[_Place]) -> tuple[tuple[_Place, ...], bool, bool]:
         elif not is_complete:
             waiting[place] = None
         elif place not in waiting:
-            return tuple(waiting), True, True
-    return tuple(waiting), is_complete, False
+            return _Settled(tuple(waiting), is_complete, drops=True)
+    return _Settled(tuple(waiting), is_complete, drops=False)
 
 
 def _onward(place: _Place, empty: int) -> list[tuple[_Place, int]]:
