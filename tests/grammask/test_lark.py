@@ -70,8 +70,8 @@ def test_a_text_less_any_one_character_is_judged_as_in_lark(grammar, text):
 
 
 TERMINALS = [
-    *['"a"', '"b"', '"ab"', '" "', "/a+/", "/[ab]+/", "/a|ab/", "/ab|a/", "/a+?b?/", "/a(ba)*/"],
-    *["/b{1,2}/", "/a(b+ )?/", "/b(a*|b)*/", "/a.*?b/", "/ +a?/", "T"],
+    *['"a"', '"b"', '"ab"', '" "', "/a+/", "/[ab]+/", "/ab|a/", "/a+?b/", "/a(ba)*/"],
+    *["/b{1,2}/", "/a(b+ )?/", "/b(a+|b)*/", "/a.*?b/", "/ +a?/", "T"],
 ]
 IGNORED = ['" "', "/ +/", '" "\n%ignore /b[^ ]*/', "/ a?/"]
 
@@ -114,8 +114,7 @@ def test_random_left_recursion_in_gbnf(seed):
         ('start: N ".." N | N N\nN: /1+(\\.1+)?/', "1."),
         ('start: (/a+/ | "b")~2..3 "a"', "ab"),
         ('start: T "="\nT: "<" | "<="', "<="),
-        ('start: /<|<=/ "="?', "<="),
-        ('start: /a(|b)*/ "b"?', "ab"),
+        ('start: (T | /<.*?>>/)+\nT: "<" /.*?/ ">"', "<>"),
         ('start: "a" "\\n" "a"?\n%ignore /\\s+/', "a\n "),
         ('start: "a"+\n%ignore /#.*/\n%ignore "\\n"', "a#\n"),
         ('start: x? start "a" | "b"\nx: "a" |', "ab"),
@@ -232,9 +231,11 @@ def test_a_terminal_that_greed_leaves_unused_gets_a_note(grammar, notes):
         (r'start: "a\ud800"', "line 1, column 10: .* is not a character"),
         ("start: /é(/", r"line 1, column 10: this \( is never closed"),
         ("start: /a(?=b)/", "line 1, column 10: a lookaround is not supported"),
-        (r"start: /a\b/", "line 1, column 10: an anchor is not supported"),
-        ("start: /.*?/", "line 1, column 8: .*prefers the empty text"),
-        ('start: A\nA: /a|b/ "c"', r"line 2, column 4: .*write /\(a\|b\)/"),
+        (r"start: /a\b/", "line 1, column 10: a terminal takes no anchor"),
+        ("start: /(^a)+/", "line 1, column 10: a terminal takes no anchor"),
+        ("start: /.*?/", "line 1, column 8: a lazy repeat needs the text that ends it"),
+        ("start: /é[a-z&&[^b]]/", "line 1, column 14: && between classes is not supported"),
+        ('%llguidance {"no_forcing": true}', "line 1, column 1: an option of %llguidance is not"),
         ('start: A\nA: "a" A', "line 2, column 8: the terminal A holds itself"),
         ("start: A\nA: start", "line 2, column 4: a terminal cannot hold the rule start"),
         ("%import python.NAME", "line 1, column 9: only %import common"),

@@ -128,6 +128,8 @@ class _Lowering:
                 if not derives(body, self._is_possible, self._productive):
                     return OneOf(())
                 return Repeated([self._symbol(body)], least, most)
+            case Group([[], [Separate(term)]]):  # one scan for what follows, rather than two
+                return self._dfa.state(terms.repeat(self._spellable(term), 0, 1))
             case Group(options):
                 return OneOf(*self._alternatives(options))
             case Separate(term):

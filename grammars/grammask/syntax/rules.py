@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from grammask.automata import terms
 from grammask.automata.terms import Term
 from grammask.limits import spend
-from grammask.syntax.tree import Node
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,9 @@ class Terminal:
 
     name: str
     index: int
-    pattern: Node | None
-    """None for all the ignored text between two other terminals."""
+    patterns: tuple[Term, ...]
+    is_ignored: bool = False
+    """Whether it is all that lies between two other terminals: a run of any of its patterns."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from grammask.automata import charset
 from grammask.automata.charset import CharSet
 from grammask.automata.terms import EMPTY, NOTHING
 from grammask.limits import UNBOUNDED, spend
-from grammask.syntax.lark.lexing import Automaton, Guard, Guards, Lexer, narrowed
+from grammask.syntax.lark.lexing import Automaton, Guard, Guards, Lexer, firsts, narrowed
 from grammask.syntax.rules import (
     Expression,
     Group,
@@ -38,9 +38,8 @@ _Atom = Terminal | Reference
 class _Neighbours:
     """The characters that each terminal and rule can start with, and be followed by."""
 
-    def __init__(self, rules: Rules, lexer: Lexer) -> None:
+    def __init__(self, rules: Rules) -> None:
         self.nullable = rules_where(rules, is_empty_text)
-        self._lexer = lexer
         self._firsts: dict[_Atom, CharSet] = {}
         self._follows: dict[Terminal, CharSet] = {}
         self._starts = {name: self._leftmost(rule) for name, rule in rules.items()}
@@ -52,7 +51,7 @@ class _Neighbours:
     def firsts(self, atom: _Atom) -> CharSet:
         if atom not in self._firsts:
             if isinstance(atom, Terminal):
-                self._firsts[atom] = self._lexer.firsts(atom)
+                self._firsts[atom] = firsts(atom)
             else:
                 self._firsts[atom] = self._firsts_of({atom})
         return self._firsts[atom]
@@ -106,7 +105,7 @@ class Boundaries:
     def __init__(self, rules: Rules, root: str, lexer: Lexer) -> None:
         self._given = {name: rules[name] for name in reached(uses(rules), root)}
         self._root, self._lexer = root, lexer
-        self._neighbours = _Neighbours(self._given, lexer)
+        self._neighbours = _Neighbours(self._given)
         self._automata: dict[tuple[Terminal, Guard], Automaton] = {}
         self._narrowed: dict[tuple[_Atom, Guard], Guard] = {}
 
@@ -140,10 +139,10 @@ class Boundaries:
         matched = {terminal for (terminal, _), each in automata.items() if each.guards}
         leavers = {(before, left) for (before, _), each in automata.items() for left in each.guards}
         in_order = sorted(leavers, key=lambda each: each[0].index)
-        unwritten = [each for each in in_order if each[0] not in self._written and each[0].pattern]
+        unwritten = [each for each in in_order if not (each[0] in self._written or each[0].is_ignored)]
         told: set[Terminal] = set()
         for (terminal, guard), automaton in automata.items():
-            if automaton.guards or guard is NOTHING or not terminal.pattern or terminal in told:
+            if automaton.guards or guard is NOTHING or terminal.is_ignored or terminal in told:
                 continue
             for before, left in unwritten if terminal in matched else in_order:
                 spend(1)
@@ -236,10 +235,10 @@ class Boundaries:
 
     def _find_variant(self, item: Expression, guard: Guard, guards: Guards) -> Expression:
         match item:
-            case Terminal(pattern=pattern):
+            case Terminal():
                 self._written.add(item)
                 term = self._automaton(item, guard).leaving(guards)
-                return term if pattern else Separate(term)
+                return Separate(term) if item.is_ignored else term
             case Reference(name):
                 return self._later(self._given[name], guard, guards)
             case Group(options):

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass
 
 from grammask.automata import charset, terms
+from grammask.automata.terms import Term
 from grammask.errors import ConstraintError, TooComplex
 from grammask.limits import Nested, spend
 from grammask.syntax import rules, tree
 from grammask.syntax.lark import patterns
-from grammask.syntax.lark.lexing import takes_nothing
-from grammask.syntax.lark.patterns import COMMON, Pattern
+from grammask.syntax.lark.lexing import not_empty
+from grammask.syntax.lark.patterns import COMMON
 from grammask.syntax.rules import Expression, Group, Reference, Rules, Terminal
 from grammask.syntax.source import GrammarSource
 from grammask.syntax.tree import Node
 
 ROOT = "the text"
-"""The rule for `start` and the ignored text after it."""
+"""The rule for `start` and the ignored text before it."""
 
 _WORD = re.compile(r"[a-zA-Z_](?:[a-zA-Z0-9_]|-(?!>))*+")
 _TERMINAL_NAME = re.compile("_*[A-Z][A-Z0-9_-]*")
@@ -29,10 +31,13 @@ _SPACE_AND_LINES = re.compile(r"(?:[ \t\r\n]+|(?://|#)[^\r\n]*)*+")
 _BAR = re.compile(rf"{_SPACE_AND_LINES.pattern}\|")
 _STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)"(i?)')
 _REGEX = re.compile(r"(?s)/((?:[^/\\]|\\.)++)/([imslux]*)")
-_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", '"': '"', "\\": "\\"}
+_SURROGATE_PAIR = r"u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_HEX = "x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}"
+_ESCAPE = re.compile(rf"\\(?:({_SURROGATE_PAIR})|({_HEX})|(.))")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "b": "\b"} | {char: char for char in '"/\\'}
 _REPEAT = re.compile(r"[*+?]|\{(?!\s*\})\s*+([0-9]*+)\s*+(?:(,)\s*+([0-9]*+)\s*+)?\}")
 _TILDE_REPEAT = re.compile(r"~[ \t]*([0-9]+)(?:[ \t]*(\.\.)[ \t]*([0-9]+))?")
+_NO_OPTIONS = re.compile(r"[ \t]*\{\s*\}")
 _DIRECTIVE = re.compile("%[a-zA-Z_]*")
 _UNSUPPORTED = {
     "'": "a string in single quotes is",
@@ -55,7 +60,7 @@ class _Name:
 class _Literal:
     text: str
     index: int
-    pattern: Pattern
+    pattern: Node
 
 
 @dataclass
@@ -78,13 +83,12 @@ class Parser:
     def __init__(self, source: GrammarSource) -> None:
         self._source = source
         self._definitions: dict[str, _Item] = {}
-        self._ignored: list[_Item] = []
-        self._patterns: dict[str, Pattern | None] = {}  # None while it is being built
+        self._ignored: list[_Options] = []
+        self._patterns: dict[str, Node | None] = {}  # None while it is being built
         self._tokens: dict[str, Expression] = {}
         self._gap: list[Expression] = []
 
-    def parse(self) -> tuple[Rules, list[Node]]:
-        """The rules, and the patterns to ignore."""
+    def parse(self) -> Rules:
         source = self._source
         source.take("\ufeff")
         while source.match(_SPACE_AND_LINES) and source.peek():
@@ -98,14 +102,15 @@ class Parser:
             raise source.error("there is no rule named start", 0)
 
         if self._ignored:
-            self._gap.append(rules.Repeat(Terminal("ignored text", 0, None), 0, 1))
-        found: Rules = {ROOT: Group([[Reference("start"), *self._gap]])}
+            ignored = tuple(not_empty(self._matched(item)) for item in self._ignored)
+            self._gap.append(rules.Repeat(Terminal("ignored text", 0, ignored, True), 0, 1))
+        found: Rules = {ROOT: Group([[*self._gap, Reference("start")]])}
         for name, item in self._definitions.items():
             if _RULE_NAME.fullmatch(name):
                 found[name] = self._expression(item)
             else:
                 self._pattern(_Name(name, 0))  # for its errors, even if no rule uses it
-        return found, [self._pattern(item).node for item in self._ignored]
+        return found
 
     def _skip(self) -> str:
         self._source.match(_SPACE)
@@ -160,8 +165,9 @@ class Parser:
             self._import()
         elif directive[0] == "%ignore":
             self._ignored.append(self._options())
-        else:
-            raise source.error(f"{directive[0]} is not supported", directive.start())
+        elif directive[0] != "%llguidance" or not source.match(_NO_OPTIONS):
+            what = "an option of %llguidance" if directive[0] == "%llguidance" else directive[0]
+            raise source.error(f"{what} is not supported", directive.start())
 
     def _import(self) -> None:
         self._skip()
@@ -223,7 +229,7 @@ class Parser:
             raise source.error("nothing to repeat")
         return self._name() if _WORD.match(char) else None
 
-    def _string_or_range(self) -> Pattern:
+    def _string_or_range(self) -> Node:
         source = self._source
         start = source.at
         text, flags = self._string()
@@ -234,8 +240,7 @@ class Parser:
         last, last_flags = self._string() if self._skip() == '"' else ("", "")
         if len(text) != 1 or len(last) != 1 or last < text or flags or last_flags:
             raise source.error('a range goes up from one character to another: "a".."z"', start)
-        members = charset.intersection(charset.span(ord(text), ord(last)), charset.EVERY_CHAR)
-        return Pattern(tree.Chars(members), 1, 1, len("[a-z]"))
+        return tree.Chars(charset.intersection(charset.span(ord(text), ord(last)), charset.EVERY_CHAR))
 
     def _string(self) -> tuple[str, str]:
         source = self._source
@@ -243,15 +248,18 @@ class Parser:
             raise source.error('this " is not closed on its line')
 
         def character(escape: re.Match[str]) -> str:
-            if escape[1][0] not in "xuU":
-                return _ESCAPES.get(escape[1], escape[0])
-            if escape[1][1:] and charset.contains(charset.EVERY_CHAR, int(escape[1][1:], 16)):
-                return chr(int(escape[1][1:], 16))
+            pair, digits, letter = escape.groups()
+            if pair:  # as a program that writes strings with JSON has them
+                return str(json.loads(f'"{escape[0]}"'))
+            if letter and letter not in "xuU":
+                return _ESCAPES.get(letter, escape[0])
+            if digits and charset.contains(charset.EVERY_CHAR, int(digits[1:], 16)):
+                return chr(int(digits[1:], 16))
             raise source.error(f"{escape[0]} is not a character", found.start(1) + escape.start())
 
         return _ESCAPE.sub(character, found[1]), found[2]
 
-    def _regex(self) -> Pattern:
+    def _regex(self) -> Node:
         source = self._source
         start = source.at
         found = source.match(_REGEX)
@@ -288,33 +296,36 @@ class Parser:
         return self._tokens[item.text]
 
     def _token(self, item: _Name | _Literal) -> Expression:
-        """A terminal, with the ignored text before it."""
-        pattern = self._pattern(item)
-        if pattern.longest == 0:
-            return terms.EMPTY
-        if pattern.shortest == 0 and takes_nothing(pattern.node):
-            message = f"{item.text} prefers the empty text to any other, so it never takes one"
-            raise self._source.error(message, item.index)
-        token = Group([[*self._gap, Terminal(item.text, item.index, pattern.node)]])
-        return token if pattern.shortest else rules.Repeat(token, 0, 1)
+        """A terminal, with the ignored text after it."""
+        term = self._matched(item)
+        if term is terms.EMPTY:
+            return term
+        token = Group([[Terminal(item.text, item.index, (not_empty(term),)), *self._gap]])
+        return rules.Repeat(token, 0, 1) if term.nullable else token
 
-    def _pattern(self, item: _Item) -> Pattern:
+    def _matched(self, item: _Name | _Literal | _Options) -> Term:
+        pattern = self._pattern(item)
+        try:
+            return patterns.matched(pattern)
+        except TooComplex:
+            raise
+        except ConstraintError as error:
+            raise self._source.error(error.message, item.index) from None
+
+    def _pattern(self, item: _Item) -> Node:
         spend(2)
         match item:
             case _Literal():
                 return item.pattern
             case _Repeat(body, least, most):
-                return patterns.repeated(self._pattern(body), least, most)
+                return tree.Repeat(self._pattern(body), least, most)
             case _Name():
                 return self._named_pattern(item)
         with Nested():
-            rows = [[self._pattern(part) for part in row] for row in item.rows]
-        if any(len(row) > 1 and part.is_open for row in rows for part in row):
-            message = "lark and llguidance join a regex such as /a|b/ to others differently"
-            raise self._source.error(f"{message}; write /(a|b)/", item.index)
-        return patterns.either([patterns.joined(row) for row in rows])
+            rows: list[Node] = [tree.Concat(list(map(self._pattern, row))) for row in item.rows]
+        return rows[0] if len(rows) == 1 else tree.Alternation(rows)
 
-    def _named_pattern(self, name: _Name) -> Pattern:
+    def _named_pattern(self, name: _Name) -> Node:
         definition = self._defined(name)
         if _RULE_NAME.fullmatch(name.text):
             raise self._source.error(f"a terminal cannot hold the rule {name.text}", name.index)

@@ -1,14 +1,18 @@
-"""The regex of a terminal, put together as the `lark` package does it."""
+"""The regex of a terminal: its syntax tree, and the texts that it matches."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import deque
 
-from grammask.automata import charset
+from grammask.automata import charset, terms
+from grammask.automata.terms import Term
 from grammask.errors import ConstraintError
 from grammask.limits import UNBOUNDED, spend
-from grammask.syntax import regex, regex_parser, tree
+from grammask.syntax import regex_parser, tree
+from grammask.syntax.regex_parser import TEXT_END, TEXT_START
 from grammask.syntax.tree import Node
+
+_ESCAPE_OR_CLASS = re.compile(r"(?s)\\.|\[\^?\]?(?:\\.|[^\\\]])*+")
+_SET_OPERATION = re.compile(r"&&|--(?=\[|\\[pP])")
 
 _DECIMAL = r"(?:[0-9]+\.[0-9]*|\.[0-9]+)"
 _EXPONENT = "(?:[eE][+-]?[0-9]+)"
@@ -38,99 +42,94 @@ COMMON = {
     "NEWLINE": r"(?:\r?\n)+",
     "SH_COMMENT": "#.*",
     "CPP_COMMENT": "//.*",
-    "C_COMMENT": r"/\*(?s:.)*?\*/",
+    "C_COMMENT": r"/\*[^*]*\*+(?:[^/*][^*]*\*+)*/",
     "SQL_COMMENT": "--.*",
 }
 """What `%import common` offers."""
 
 
-class Pattern(NamedTuple):
-    node: Node
-    shortest: int
-    longest: int
-    size: int
-    """The length of its text in `lark`, which breaks ties between options."""
-    quoting: int = 0
-    """What escapes and flags add to that, inside another pattern."""
-    is_open: bool = False
-    """Whether it has a `|` outside any group."""
-
-
-def of_string(text: str, flags: str) -> Pattern:
+def of_string(text: str, flags: str) -> Node:
     spend(2 * len(text))
-    escaped = re.escape(text)
     if flags:
-        node = regex_parser.parse(f"(?{flags}){escaped}")
-    else:
-        node = tree.Concat([tree.Chars(charset.of(char)) for char in text])
-    quoting = len(escaped) - len(text) + len("(?i:)") * len(flags)
-    return Pattern(node, len(text), len(text), len(text), quoting)
+        return regex_parser.parse(f"(?{flags}){re.escape(text)}")
+    return tree.Concat([tree.Chars(charset.of(char)) for char in text])
 
 
-def of_regex(text: str, flags: str = "") -> Pattern:
+def of_regex(text: str, flags: str = "") -> Node:
     """An error's location is a byte offset into `text`."""
+    for found in _ESCAPE_OR_CLASS.finditer(text):
+        # Rust's intersection and difference, which Python would read as members
+        if sign := _SET_OPERATION.search(text, *found.span()):
+            offset = len(text[: sign.start()].encode())
+            raise ConstraintError(f"{sign[0]} between classes is not supported", offset)
     prefix = f"(?u{flags})"  # `\w` and `\d` are Unicode's, in Python as in Rust
     try:
-        node = regex_parser.parse(prefix + text)
-        _refuse_assertions(node)
+        return _unanchored(regex_parser.parse(prefix + text), is_first=True, is_last=True)
     except ConstraintError as error:
         if isinstance(error.location, int):
             error.location -= len(prefix)
         raise
-    is_open = (
-        not flags
-        and isinstance(node, tree.Alternation)
-        and isinstance(regex_parser.parse(f"{prefix}x{text}"), tree.Alternation)
-    )
-    term = regex.lower(node)
-    return Pattern(node, term.shortest, term.longest, len(text), len("(?i:)") * len(flags), is_open)
 
 
-def _refuse_assertions(node: Node) -> None:
+def _unanchored(node: Node, is_first: bool, is_last: bool) -> Node:
+    """Less its groups, and the `^` and `$` at its ends, which llguidance passes over."""
     match node:
         case tree.Chars():
-            pass
-        case tree.Concat(parts) | tree.Alternation(parts):
-            for part in parts:
-                _refuse_assertions(part)
-        case tree.Repeat(body) | tree.Capture(body):
-            _refuse_assertions(body)
-        case tree.Anchor():
-            raise ConstraintError("an anchor is not supported in a terminal", node.offset)
-        case _:
-            raise ConstraintError("a lookaround is not supported in a terminal", node.offset)
+            return node
+        case tree.Concat(parts):
+            return tree.Concat(
+                [
+                    _unanchored(part, is_first and at == 1, is_last and at == len(parts))
+                    for at, part in enumerate(parts, start=1)
+                ]
+            )
+        case tree.Alternation(options):
+            return tree.Alternation([_unanchored(each, is_first, is_last) for each in options])
+        case tree.Capture(body):
+            return _unanchored(body, is_first, is_last)
+        case tree.Repeat(body, least, most, greedy):
+            return tree.Repeat(_unanchored(body, False, False), least, most, greedy)
+        case tree.Anchor(term):
+            if (is_first and term is TEXT_START) or (is_last and term is TEXT_END):
+                return tree.Concat([])
+            raise ConstraintError("a terminal takes no anchor but an outer ^ and $", node.offset)
+    raise ConstraintError("a lookaround is not supported in a terminal", node.offset)
 
 
-def joined(parts: Sequence[Pattern]) -> Pattern:
-    if len(parts) == 1:
-        return parts[0]
-    return Pattern(
-        tree.Concat([part.node for part in parts]),
-        min(sum(part.shortest for part in parts), UNBOUNDED),
-        min(sum(part.longest for part in parts), UNBOUNDED),
-        sum(part.size + part.quoting for part in parts),
-    )
+def matched(node: Node) -> Term:
+    spend(2)
+    match node:
+        case tree.Chars(members):
+            return terms.chars(members)
+        case tree.Alternation(options):
+            return terms.union([matched(option) for option in options])
+        case tree.Repeat(body, least, most, greedy=True):
+            return terms.repeat(matched(body), least, most)
+    pending = deque([node])
+    row: list[Term] = []
+    lazy: list[Term] = []  # a lazy repeat, and the text of fixed length after it
+    while pending:
+        spend(1)
+        match part := pending.popleft():
+            case tree.Concat(parts):
+                pending.extendleft(reversed(parts))
+            case tree.Repeat(body, least, most, greedy=False):
+                row.append(_up_to_first(lazy))
+                lazy = [terms.repeat(matched(body), least, most)]
+            case _ if (term := matched(part)).shortest == term.longest and lazy:
+                lazy.append(term)
+            case _:
+                row += [_up_to_first(lazy), term]
+                lazy = []
+    return terms.sequence([*row, _up_to_first(lazy)])
 
 
-def either(options: Sequence[Pattern]) -> Pattern:
-    """The option that can be longest is tried first, so `"<" | "<="` takes all of `<=`."""
-    if len(options) == 1:
-        return options[0]
-    options = sorted(options, key=lambda each: (-each.longest, -each.shortest, -each.size))
-    return Pattern(
-        tree.Alternation([option.node for option in options]),
-        min(option.shortest for option in options),
-        options[0].longest,
-        sum(option.size + option.quoting + 1 for option in options) + len("(?:"),
-    )
-
-
-def repeated(body: Pattern, least: int, most: int) -> Pattern:
-    is_one_sign = most == UNBOUNDED or (least, most) == (0, 1)
-    sign = "*" if is_one_sign else f"{{{least}}}" if least == most else f"{{{least},{most}}}"
-    return Pattern(
-        tree.Repeat(body.node, least, most),
-        min(body.shortest * least, UNBOUNDED),
-        min(body.longest * most, UNBOUNDED),
-        body.size + body.quoting + len(f"(?:){sign}"),
-    )
+def _up_to_first(lazy: list[Term]) -> Term:
+    """`.*?-->` is the matches of `.*-->` that do not start with a shorter one."""
+    if not lazy:
+        return terms.EMPTY
+    if not terms.sequence(lazy[1:]).shortest:
+        raise ConstraintError('a lazy repeat needs the text that ends it, as in /".*?"/')
+    term = terms.sequence(lazy)
+    longer = terms.concat(term, terms.repeat(terms.ANY_CHAR, 1, UNBOUNDED))
+    return terms.both(term, terms.complement(longer))
