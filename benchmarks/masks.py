@@ -40,7 +40,7 @@ CLEAR_CHARACTER_CLASSES = [
     unicode.WITH_PROPERTY.clear,
 ]
 
-LARK_ROUNDS = 10
+LARK_ROUNDS = 5
 
 Steps = tuple[Callable[[], object], Callable[[int], bool]]
 """A new text's two calls: fill the mask, and take a token."""
@@ -184,18 +184,25 @@ def report(corpus: dict[str, list[Result]], suite: dict[str, list[Result]], test
     Console().print(coverage, speed)
 
 
-def report_lark(engines: dict[str, Any], tokenize: Callable[[str], list[int]]) -> None:
-    """Each grammar is compiled afresh in each round."""
-    cases = list(lark_cases())
-    ours, theirs = run_all(engines, cases * LARK_ROUNDS, tokenize).values()
+def report_lark(vocabulary: grammask.Vocabulary, peer: Llguidance) -> None:
+    """Each round has a new vocabulary, or our trie would remember the grammars of the last."""
+    cases, eos = list(lark_cases()), min(vocabulary.eos_ids)
+    ours: list[Result] = []
+    theirs: list[Result] = []
+    for _ in range(LARK_ROUNDS):
+        cold = Grammask(grammask.Vocabulary(vocabulary.pieces, vocabulary.eos_ids))
+        engines = {"grammask": cold, "llguidance": peer}
+        results = run_all(engines, cases, lambda text: [*vocabulary.encode(text.encode()), eos])
+        ours += results["grammask"]
+        theirs += results["llguidance"]
     if not all(each.passed for each in ours + theirs):
         raise SystemExit("An engine refused a Lark grammar or one of its texts.")
     rows = {case["name"]: slice(at, None, len(cases)) for at, case in enumerate(cases)}
     for measure in ("Token, mean (µs)", "Compile, median (ms)"):
         table = Table("", *engines, "Ratio", title=f"Lark. {measure}")
         for name, rounds in (rows | {"All": slice(None)}).items():
-            mine, peer = speeds(ours[rounds])[measure], speeds(theirs[rounds])[measure]
-            table.add_row(name, f"{mine:.2f}", f"{peer:.2f}", f"{mine / peer:.2f}")
+            mine, other = speeds(ours[rounds])[measure], speeds(theirs[rounds])[measure]
+            table.add_row(name, f"{mine:.2f}", f"{other:.2f}", f"{mine / other:.2f}")
         Console().print(table)
 
 
@@ -224,7 +231,7 @@ def main() -> None:
     corpus = run_all(timed, maskbench(options.corpus, options.schemas), tokenize)
     corpus |= run_all(any_order, maskbench(options.corpus, options.schemas), tokenize)
     report(corpus, run_all(timed | any_order, suite, tokenize), sum(len(g["tests"]) for g in suite))
-    report_lark(timed, lambda text: [*vocabulary.encode(text.encode()), eos])
+    report_lark(vocabulary, timed["llguidance"])
 
 
 if __name__ == "__main__":

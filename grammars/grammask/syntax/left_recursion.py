@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from grammask.limits import UNBOUNDED, spend
 from grammask.syntax.rules import (
@@ -26,6 +27,7 @@ from grammask.syntax.rules import (
     leftmost,
     reached,
     rules_where,
+    uses,
 )
 
 _MOST_ROWS = 32  # more get a rule of their own, or each substitution could multiply them
@@ -42,12 +44,11 @@ def without_left_recursion(rules: Rules) -> Rules:
         name: [each.name for each in leftmost(rule, nullable) if isinstance(each, Reference)]
         for name, rule in rules.items()
     }
-    cycles = list(_cycles(firsts))
-    return _Rewriting(rules, nullable).solved(cycles) if cycles else rules
+    return _Rewriting(rules, nullable).solved(list(_cycles(firsts)))
 
 
 def _cycles(graph: dict[str, list[str]]) -> Iterator[list[str]]:
-    """Each set of rules that lead to one another, with the most used one last."""
+    """Each set of rules that lead to one another."""
     sorter, settled = TopologicalSorter(graph), set[str]()
     with suppress(CycleError):  # the sorter still gives all that does not lead to a cycle
         sorter.prepare()
@@ -61,8 +62,7 @@ def _cycles(graph: dict[str, list[str]]) -> Iterator[list[str]]:
             members = [each for each in reached(graph, name) if each in before]
             settled.update(members)
             if len(members) > 1 or name in graph[name]:
-                counts = Counter(used for member in members for used in graph[member])
-                yield sorted(members, key=counts.__getitem__)
+                yield members
 
 
 class _Rewriting:
@@ -73,8 +73,10 @@ class _Rewriting:
         self._loops: list[str] = []
 
     def solved(self, cycles: list[list[str]]) -> Rules:
-        for members in cycles:
-            self._solve(members)
+        counts = Counter(chain.from_iterable(uses(self._given).values()) if cycles else ())
+        for members in cycles:  # the most used rule comes last, and so gets the others' loops
+            self._solve(sorted(members, key=counts.__getitem__))
+        self._name_written_loops(set(chain.from_iterable(cycles)))
         for name in self._wanted:
             if f"{name} filled" not in self._rules:
                 rows = [row for _, row in self._starts(self._given[name], set())]
@@ -82,6 +84,26 @@ class _Rewriting:
         for name in self._loops:
             self._flatten(name)
         return self._rules
+
+    def _name_written_loops(self, solved: set[str]) -> None:
+        """`sum: product ("+" sum)*` is a loop already, and needs `_flatten` as much as ours do."""
+        loops: dict[str, tuple[Expression, Expression]] = {}
+        for name, rule in self._given.items():
+            match rule:
+                case Group([[*operand, Repeat(body, 0, most)]]) if most == UNBOUNDED:
+                    if name not in solved and name not in self._nullable:
+                        loops[name] = (Group([operand]), body)
+        if not loops:
+            return
+        lasts = {
+            name: [last for part in loops.get(name, [rule]) for last in _lasts(part)]
+            for name, rule in self._given.items()
+        }
+        for name in filter(loops.__contains__, chain.from_iterable(_cycles(lasts))):
+            operand = self._define(f"{name} operand", loops[name][0])
+            loop = self._define(f"{name} round", loops[name][1])
+            self._rules[name] = Group([[operand, Repeat(loop, 0, UNBOUNDED)]])
+            self._loops.append(name)
 
     def _filled(self, name: str) -> Reference:
         """The rule, less the empty text."""

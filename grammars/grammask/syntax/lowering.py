@@ -2,20 +2,24 @@
 
 Whatever is regular becomes one lexeme, so that a token is checked in one walk. Only what recurses
 or names a token is left to the stack.
+
+The exception is prose, such as `[^\\n]*`. Its mask takes a walk of the whole vocabulary, once for
+each way in which its lexeme goes on. So a lexeme stops at the text that ends its prose, and all the
+lines of a patch share the masks of one `[^\\n]*\\n`.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from itertools import groupby
 from typing import NamedTuple
 
-from grammask.automata import terms
+from grammask.automata import charset, terms
 from grammask.automata.dfa import Dfa, spellable
 from grammask.automata.encoding import Speller
 from grammask.automata.symbols import Alternatives, Deferred, OneOf, OneToken, Repeated, Symbol
 from grammask.automata.terms import Term
-from grammask.limits import spend
+from grammask.automata.words import any_word
+from grammask.limits import UNBOUNDED, spend
 from grammask.syntax.rules import (
     Expression,
     Group,
@@ -34,11 +38,22 @@ from grammask.syntax.rules import (
 _INLINE_SIZE = 500
 _INLINE_DEPTH = 40
 
+_FEW_PREFIXES = 100
+
 
 class _Regular(NamedTuple):
     term: Term
     size: int
     depth: int
+    has_prose: bool = False
+    is_open: bool = False
+    """Whether it can end in prose, where nearly any token could leave it."""
+    runs_on: bool = False
+    """Whether something follows the text that ends its prose."""
+
+    @property
+    def is_lexeme(self) -> bool:
+        return self.is_open or not self.runs_on
 
 
 def lowered(rules: Rules, root: str, speller: Speller) -> Symbol | None:
@@ -51,6 +66,7 @@ class _Lowering:
         self._given = rules
         self._dfa = Dfa(speller)
         self._leaves: dict[Term, Term] = {}
+        self._lexemes: dict[Term, Symbol] = {}
         self._productive = rules_where(rules, self._is_possible)
         self._inlined: dict[str, _Regular] = {}
         self._regular_forms: dict[Expression, _Regular | None] = {}
@@ -65,8 +81,9 @@ class _Lowering:
             if regular and regular.size <= _INLINE_SIZE and regular.depth <= _INLINE_DEPTH:
                 self._inlined[name] = regular
         for name in self._productive:
-            self._rules[name] = self._symbol(self._given[name])
-        return self._rules[root]
+            if not (name in self._inlined and self._inlined[name].is_lexeme):
+                self._rules[name] = self._symbol(self._given[name])
+        return self._symbol(self._given[root])
 
     def _spellable(self, leaf: Term) -> Term:
         if leaf not in self._leaves:
@@ -99,28 +116,40 @@ class _Lowering:
     def _find_regular(self, item: Expression) -> _Regular | None:
         match item:
             case Term():
-                return _Regular(self._spellable(item), 1, 0)
+                term = self._spellable(item)
+                is_prose = _is_prose(term)
+                return _Regular(term, 1, 0, is_prose, is_prose)
             case Reference(name):
                 return self._inlined.get(name)
             case Repeat(body, least, most) if inner := self._regular(body):
-                return _Regular(terms.repeat(inner.term, least, most), inner.size, inner.depth + 1)
+                term = terms.repeat(inner.term, least, most)
+                outer = inner._replace(term=term, depth=inner.depth + 1)
+                if not inner.has_prose and _is_prose(term):
+                    return outer._replace(has_prose=True, is_open=True)
+                if most == UNBOUNDED:
+                    return outer._replace(runs_on=inner.has_prose)
+                return outer if most == 1 else outer._replace(runs_on=False)  # keeps its counter
             case Group(options):
                 rows = [
                     [found for part in parts if (found := self._regular(part))] for parts in options
                 ]
                 if list(map(len, rows)) == list(map(len, options)):
-                    term = terms.union(
-                        [terms.sequence([each.term for each in row]) for row in rows]
+                    parts = [each for row in rows for each in row]
+                    return _Regular(
+                        terms.union([terms.sequence([each.term for each in row]) for row in rows]),
+                        size=sum(each.size for each in parts),
+                        depth=1 + max((each.depth for each in parts), default=0),
+                        has_prose=any(each.has_prose for each in parts),
+                        is_open=any(row[-1].is_open for row in rows if row),
+                        runs_on=any(each.runs_on for each in parts)
+                        or any(len(_cut(row)) > 1 for row in rows),
                     )
-                    size = sum(each.size for row in rows for each in row)
-                    depth = max((each.depth for row in rows for each in row), default=0)
-                    return _Regular(term, size, depth + 1)
         return None
 
     def _symbol(self, item: Expression) -> Symbol:
         """The item must be productive."""
-        if regular := self._regular(item):
-            return self._dfa.state(regular.term)
+        if (regular := self._regular(item)) and regular.is_lexeme:
+            return self._lexeme(regular.term)
         match item:
             case Reference(name):
                 return self._references[name]
@@ -137,14 +166,59 @@ class _Lowering:
         assert isinstance(item, frozenset)
         return OneToken(item)
 
+    def _lexeme(self, term: Term) -> Symbol:
+        """Keywords and punctuation need no DFA, nor a walk of the vocabulary."""
+        if term not in self._lexemes:
+            words = _few_words(term) if self._dfa.speller.is_total else None
+            self._lexemes[term] = any_word(words) if words else self._dfa.state(term)
+        return self._lexemes[term]
+
     def _alternatives(self, options: list[list[Expression]]) -> Alternatives:
         alternatives = []
         for parts in options:
             if not derives(Group([parts]), self._is_possible, self._productive):
                 continue
             symbols: list[Symbol] = []
-            for is_regular, run in groupby(parts, lambda part: self._regular(part) is not None):
-                items = list(run)
-                symbols += map(self._symbol, [Group([items])] if is_regular else items)
+            run: list[_Regular] = []
+            for part in [*parts, None]:
+                if part is not None and (regular := self._regular(part)) and regular.is_lexeme:
+                    run.append(regular)
+                    continue
+                symbols += [self._lexeme(term) for term in _cut(run) if term is not terms.EMPTY]
+                symbols += [self._symbol(part)] if part is not None else []
+                run = []
             alternatives.append(symbols)
         return alternatives
+
+
+def _is_prose(term: Term) -> bool:
+    """Whether it is long, and can start with a letter or with a space."""
+    return term.longest > _FEW_PREFIXES and all(
+        any(charset.contains(members, code) for members, _ in term.edges) for code in b"e "
+    )
+
+
+def _cut(row: list[_Regular]) -> list[Term]:
+    """The row's lexemes."""
+    runs: list[list[Term]] = [[]]
+    has_prose = False
+    for part in row:
+        runs[-1].append(part.term)
+        has_prose |= part.has_prose
+        if has_prose and not (part.is_open or part.term.nullable):
+            runs.append([])
+            has_prose = False
+    return [terms.sequence(run) for run in runs if run]
+
+
+def _few_words(term: Term) -> list[bytes] | None:
+    """All that the term matches, unless that is more than a few words."""
+    prefixes = [("", term)]
+    for text, rest in prefixes if term.longest < _FEW_PREFIXES else ():
+        for members, after in rest.edges:
+            for first, last in charset.ranges(members):
+                if len(prefixes) + last - first > _FEW_PREFIXES:
+                    return None
+                spend(1 + (last - first) // 2)
+                prefixes += [(text + chr(code), after) for code in range(first, last + 1)]
+    return [text.encode() for text, rest in prefixes if rest.nullable] if len(prefixes) > 1 else None

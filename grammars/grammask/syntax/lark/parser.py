@@ -285,7 +285,7 @@ class Parser:
         spend(2)
         match item:
             case _Options(rows):
-                return Group([[self._expression(part) for part in row] for row in rows])
+                return self._group([[self._expression(part) for part in row] for row in rows])
             case _Repeat(body, least, most):
                 return rules.Repeat(self._expression(body), least, most)
             case _Name(name) if _RULE_NAME.fullmatch(name):
@@ -294,6 +294,19 @@ class Parser:
         if item.text not in self._tokens:
             self._tokens[item.text] = self._token(item)
         return self._tokens[item.text]
+
+    def _group(self, rows: list[list[Expression]]) -> Expression:
+        """Options that are each one terminal share the ignored text after them, and so a lexeme."""
+        lone, others = [], []
+        for row in rows:
+            match row:
+                case [Group([[Terminal() as terminal, *gap]])] if gap == self._gap:
+                    lone.append(terminal)
+                case _:
+                    others.append(row)
+        if len(lone) < 2:
+            return Group(rows)
+        return Group([[Group([[each] for each in lone]), *self._gap], *others])
 
     def _token(self, item: _Name | _Literal) -> Expression:
         """A terminal, with the ignored text after it."""
