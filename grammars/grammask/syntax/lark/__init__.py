@@ -20,7 +20,8 @@ from grammask.syntax.source import GrammarSource
 
 def lark(grammar: Lark, context: Context) -> Symbol:
     source, speller = GrammarSource(grammar.text), Speller(Encoding.UTF8, context.alphabet)
-    boundaries = Boundaries(without_left_recursion(Parser(source).parse()), ROOT, Lexer(speller))
+    rules, ignored = Parser(source).parse()
+    boundaries = Boundaries(without_left_recursion(rules), ROOT, Lexer(ignored, speller))
     root = lowered(boundaries.rules(), ROOT, speller)
     for terminal, before in boundaries.shut_out():
         cause = f"{terminal.name} cannot follow {before.name}, which takes its text too"

@@ -40,7 +40,7 @@ class _Neighbours:
 
     def __init__(self, rules: Rules) -> None:
         self.nullable = rules_where(rules, is_empty_text)
-        self._firsts: dict[_Atom, CharSet] = {}
+        self._firsts: dict[Expression, CharSet] = {}
         self._follows: dict[Terminal, CharSet] = {}
         self._starts = {name: self._leftmost(rule) for name, rule in rules.items()}
         self._next: defaultdict[_Atom, set[_Atom]] = defaultdict(set)
@@ -48,13 +48,13 @@ class _Neighbours:
         for name, rule in rules.items():
             self._link(rule, set(), Reference(name))
 
-    def firsts(self, atom: _Atom) -> CharSet:
-        if atom not in self._firsts:
-            if isinstance(atom, Terminal):
-                self._firsts[atom] = firsts(atom)
+    def firsts(self, item: Expression) -> CharSet:
+        if item not in self._firsts:
+            if isinstance(item, Terminal):
+                self._firsts[item] = firsts(item)
             else:
-                self._firsts[atom] = self._firsts_of({atom})
-        return self._firsts[atom]
+                self._firsts[item] = self._firsts_of(self._leftmost(item))
+        return self._firsts[item]
 
     def follows(self, terminal: Terminal) -> CharSet:
         if terminal not in self._follows:
@@ -107,7 +107,7 @@ class Boundaries:
         self._root, self._lexer = root, lexer
         self._neighbours = _Neighbours(self._given)
         self._automata: dict[tuple[Terminal, Guard], Automaton] = {}
-        self._narrowed: dict[tuple[_Atom, Guard], Guard] = {}
+        self._narrowed: dict[tuple[Expression, Guard], Guard] = {}
 
         self._left_by_call: dict[_Call, Guards] = {}
         self._left_by_item: dict[tuple[Expression, Guard], Guards] = {}
@@ -155,24 +155,26 @@ class Boundaries:
         """Finds the guards that each rule can leave. They grow from none, until no call adds any."""
         self._left_by_call[self._call] = ()
         while self._unsettled:
-            self._call, _ = self._unsettled.popitem()
-            name, guard = self._call
-            self._left_by_item.clear()
-            guards = self._left(self._given[name], guard)
-            if len(guards) > len(self._left_by_call[self._call]):
-                self._left_by_call[self._call] = guards
-                self._unsettled |= self._callers[self._call]
+            # In rounds, so that a rule with many callees is not gone over again after each.
+            for call in list(self._unsettled):
+                del self._unsettled[call]
+                self._call = name, guard = call
+                self._left_by_item.clear()
+                guards = self._left(self._given[name], guard)
+                if len(guards) > len(self._left_by_call[call]):
+                    self._left_by_call[call] = guards
+                    self._unsettled |= self._callers[call]
         self._left_by_item.clear()
 
-    def _felt(self, atom: _Atom, guard: Guard) -> Guard:
-        """As much of the guard as the atom could break, or pass on."""
-        if guard is NOTHING or (
-            isinstance(atom, Reference) and atom.name in self._neighbours.nullable
-        ):
+    def _felt(self, item: Expression, guard: Guard) -> Guard:
+        """As much of the guard as the item could break, or pass on."""
+        if guard is NOTHING:
             return guard
-        if (atom, guard) not in self._narrowed:
-            self._narrowed[atom, guard] = narrowed(guard, self._neighbours.firsts(atom))
-        return self._narrowed[atom, guard]
+        if (item, guard) not in self._narrowed:
+            passes_it_on = derives(item, is_empty_text, self._neighbours.nullable)
+            felt = guard if passes_it_on else narrowed(guard, self._neighbours.firsts(item))
+            self._narrowed[item, guard] = felt
+        return self._narrowed[item, guard]
 
     def _automaton(self, terminal: Terminal, guard: Guard) -> Automaton:
         key = (terminal, self._felt(terminal, guard))
@@ -225,8 +227,7 @@ class Boundaries:
 
     def _variant(self, item: Expression, guard: Guard, guards: Guards) -> Expression:
         """The item's texts that keep `guard` and leave one of `guards`, all of which it can."""
-        if isinstance(item, _Atom):
-            guard = self._felt(item, guard)
+        guard = self._felt(item, guard)
         key = (item, guard, frozenset(guards))
         if key not in self._variants:
             spend(8, 300)
@@ -248,10 +249,13 @@ class Boundaries:
                 return self._repeat(item, guard, guards)
         return item
 
-    def _later(self, item: Expression, guard: Guard, guards: Guards) -> Reference:
-        name = f"variant {len(self._pending)}"
-        self._pending.append((name, item, guard, guards))
-        return Reference(name)
+    def _later(self, item: Expression, guard: Guard, guards: Guards) -> Expression:
+        """As a rule, so that it may hold itself."""
+        guard = self._felt(item, guard)
+        reference = Reference(f"variant {len(self._pending)}")
+        if (named := self._shared(reference, item, guard, frozenset(guards))) is reference:
+            self._pending.append((reference.name, item, guard, guards))
+        return named
 
     def _repeat(self, item: Repeat, guard: Guard, guards: Guards) -> Expression:
         """Stays a repeat if its rounds are all alike. Otherwise it is taken a round at a time."""
@@ -266,14 +270,15 @@ class Boundaries:
                 for each in left
             ):
                 return self._shared(Repeat(first, least, most), first, least, most)
-        rounds = [body]
+        some = body
         if most > 1:
             counts = (max(least - 1, 0), most - (most != UNBOUNDED))
-            rounds.append(self._shared(Repeat(body, *counts), body, *counts))
-        unrolled = Group([rounds] if least else [[], rounds])
-        if most == 1:
-            return self._variant(unrolled, guard, guards)
-        return self._later(unrolled, guard, guards)
+            rest = self._shared(Repeat(body, *counts), body, *counts)
+            some = self._either([(body, rest)])
+        rows: list[_Row] = [()] if least == 0 and guard in guards else []
+        if wanted := tuple(each for each in self._left(some, guard) if each in guards):
+            rows.append(((self._variant if most == 1 else self._later)(some, guard, wanted),))
+        return self._either(rows)
 
     def _row(self, parts: Sequence[Expression], guard: Guard, guards: Guards) -> _Row | None:
         """Built from the end, so that guards with the same rest are known to be alike."""

@@ -81,10 +81,9 @@ def _joined(sets: list[CharSet]) -> CharSet:
 
 
 class Lexer:
-    def __init__(self, speller: Speller) -> None:
-        self._speller = speller
+    def __init__(self, ignored: Terminal, speller: Speller) -> None:
+        self._ignorable, self._speller = firsts(ignored), speller
         self._uncounted = _Uncounted(bool)
-        self._is_harmless: dict[tuple[Term, CharSet], bool] = {}
         self._explored: dict[tuple[_State, frozenset[Guard], CharSet], _Explored] = {}
 
     def automaton(self, terminal: Terminal, guard: Guard, follows: CharSet) -> Automaton:
@@ -94,9 +93,10 @@ class Lexer:
         start = _State(begun, 0 if terminal.is_ignored else None)
         moves: _Moves = {start: []}
         ends: dict[_State, list[Guard]] = {}
-        for state in (pending := [start]):
-            if _is_plain(state) and self._leaves_no_guard(state.matches[0].rest, follows):
-                ends[state] = [NOTHING]
+        pending = [(start, _is_plain(start))]
+        for state, is_first_plain in pending:
+            if is_first_plain and (only := self._only_guard(state.matches[0].rest, follows)):
+                ends[state] = [only]
                 continue
             left = [self._guard(match) for match in state.matches if match.rest.nullable]
             ends[state] = [narrowed(each, follows) for each in left]
@@ -105,23 +105,28 @@ class Lexer:
             for _, target in moves[state]:
                 if target not in moves:
                     moves[target] = []
-                    pending.append(target)
+                    pending.append((target, _is_plain(target) and not _is_plain(state)))
         return Automaton(moves, ends, self._explored, follows)
 
-    def _leaves_no_guard(self, term: Term, follows: CharSet) -> bool:
-        """True only if it is so. It spares a search of each count of `.{1,5000}`."""
+    def _only_guard(self, term: Term, follows: CharSet) -> Guard | None:
+        """The guard that all the term's matches leave, if that is clear without its counts.
+
+        This spares `.{1,5000}` a state and a mask for each count. A match that is as long as it
+        can be really leaves no guard, so one is given it only if that just bars ignored text.
+        """
         if not term.live:
-            return False
+            return None
         if term.shortest == term.longest or not follows:
-            return True
-        start = self._uncounted[term]
-        if (start, follows) not in self._is_harmless:
-            self._is_harmless[start, follows] = not any(
-                state.nullable and charset.intersection(members, follows)
-                for state in _derivatives(start)
-                for members, _ in state.edges
-            )
-        return self._is_harmless[start, follows]
+            return NOTHING
+        only = None
+        for state in _derivatives(self._uncounted[term]):
+            if state.nullable:
+                guard = narrowed(state, follows)
+                if guard is not (only := only or guard):
+                    return None
+        needed = charset.difference(follows, self._ignorable)
+        is_exact = self._uncounted[term] is term
+        return only if only and (is_exact or narrowed(only, needed) is NOTHING) else None
 
     def _guard(self, match: _Match) -> Guard:
         """What must not come next if the terminal is to end here."""
@@ -164,13 +169,13 @@ def _derivatives(term: Term) -> Iterator[Term]:
 
 
 class _Uncounted(Copies):
-    """Terms in which a large count has no bounds, and which so have few states."""
+    """Terms in which a wide range of counts has no maximum, and which so have few states."""
 
     def __missing__(self, term: Term) -> Term:
         if term.live is None:  # it may hold a complement, which this would make smaller
             return term
-        if isinstance(term, terms.Repeat) and term.most > _FEW_ROUNDS:
-            return terms.repeat(self[term.body], min(term.least, 1))
+        if isinstance(term, terms.Repeat) and term.most - term.least > _FEW_ROUNDS:
+            return terms.repeat(self[term.body], term.least)
         return super().__missing__(term)
 
 

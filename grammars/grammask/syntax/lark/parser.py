@@ -88,7 +88,8 @@ class Parser:
         self._tokens: dict[str, Expression] = {}
         self._gap: list[Expression] = []
 
-    def parse(self) -> Rules:
+    def parse(self) -> tuple[Rules, Terminal]:
+        """The rules, and the text that they ignore."""
         source = self._source
         source.take("\ufeff")
         while source.match(_SPACE_AND_LINES) and source.peek():
@@ -101,16 +102,16 @@ class Parser:
         if "start" not in self._definitions:
             raise source.error("there is no rule named start", 0)
 
-        if self._ignored:
-            ignored = tuple(not_empty(self._matched(item)) for item in self._ignored)
-            self._gap.append(rules.Repeat(Terminal("ignored text", 0, ignored, True), 0, 1))
+        each = tuple(not_empty(self._matched(item)) for item in self._ignored)
+        ignored = Terminal("ignored text", 0, each, is_ignored=True)
+        self._gap = [rules.Repeat(ignored, 0, 1)] if each else []
         found: Rules = {ROOT: Group([[*self._gap, Reference("start")]])}
         for name, item in self._definitions.items():
             if _RULE_NAME.fullmatch(name):
                 found[name] = self._expression(item)
             else:
                 self._pattern(_Name(name, 0))  # for its errors, even if no rule uses it
-        return found
+        return found, ignored
 
     def _skip(self) -> str:
         self._source.match(_SPACE)
