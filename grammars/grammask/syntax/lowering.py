@@ -66,11 +66,12 @@ class _Lowering:
         self._given = rules
         self._dfa = Dfa(speller)
         self._leaves: dict[Term, Term] = {}
+        self._symbols: dict[Expression, Symbol] = {}
         self._lexemes: dict[Term, Symbol] = {}
         self._productive = rules_where(rules, self._is_possible)
         self._inlined: dict[str, _Regular] = {}
         self._regular_forms: dict[Expression, _Regular | None] = {}
-        self._rules: dict[str, Symbol] = {}
+        self._rules: dict[str, Alternatives] = {}
         self._references = {name: self._later(name) for name in rules}
 
     def symbol_of(self, root: str) -> Symbol | None:
@@ -82,7 +83,7 @@ class _Lowering:
                 self._inlined[name] = regular
         for name in self._productive:
             if not (name in self._inlined and self._inlined[name].is_lexeme):
-                self._rules[name] = self._symbol(self._given[name])
+                self._rules[name] = self._alternatives(self._given[name])
         return self._symbol(self._given[root])
 
     def _spellable(self, leaf: Term) -> Term:
@@ -96,7 +97,7 @@ class _Lowering:
         return self._spellable(leaf) is not terms.NOTHING if isinstance(leaf, Term) else bool(leaf)
 
     def _later(self, name: str) -> Symbol:
-        return Deferred(lambda: [(self._rules[name],)])
+        return Deferred(lambda: self._rules[name])
 
     def _non_recursive_rules(self) -> Iterator[str]:
         """Each after the rules that it uses."""
@@ -148,6 +149,11 @@ class _Lowering:
 
     def _symbol(self, item: Expression) -> Symbol:
         """The item must be productive."""
+        if item not in self._symbols:  # so that the parser can tell when two stacks want the same
+            self._symbols[item] = self._find_symbol(item)
+        return self._symbols[item]
+
+    def _find_symbol(self, item: Expression) -> Symbol:
         if (regular := self._regular(item)) and regular.is_lexeme:
             return self._lexeme(regular.term)
         match item:
@@ -159,8 +165,8 @@ class _Lowering:
                 return Repeated([self._symbol(body)], least, most)
             case Group([[], [Separate(term)]]):  # one scan for what follows, rather than two
                 return self._dfa.state(terms.repeat(self._spellable(term), 0, 1))
-            case Group(options):
-                return OneOf(*self._alternatives(options))
+            case Group():
+                return OneOf(*self._alternatives(item))
             case Separate(term):
                 return self._dfa.state(self._spellable(term))
         assert isinstance(item, frozenset)
@@ -173,9 +179,34 @@ class _Lowering:
             self._lexemes[term] = any_word(words) if words else self._dfa.state(term)
         return self._lexemes[term]
 
-    def _alternatives(self, options: list[list[Expression]]) -> Alternatives:
+    def _rows(self, item: Expression) -> Iterator[list[Expression]]:
+        """Less the groups that say nothing, each of which would be a step for the parser."""
+        if not self._is_plain_group(item):
+            yield [item]
+            return
+        assert isinstance(item, Group)
+        for parts in item.options:
+            yield from self._rows(parts[0]) if len(parts) == 1 else [list(self._parts(parts))]
+
+    def _parts(self, parts: list[Expression]) -> Iterator[Expression]:
+        for part in parts:
+            spend(1)
+            match part:
+                case Group([row]) if self._is_plain_group(part):
+                    yield from self._parts(row)
+                case _:
+                    yield part
+
+    def _is_plain_group(self, item: Expression) -> bool:
+        match item:
+            case Group([[], [Separate()]]):
+                return False
+        regular = self._regular(item)
+        return isinstance(item, Group) and not (regular and regular.is_lexeme)
+
+    def _alternatives(self, item: Expression) -> Alternatives:
         alternatives = []
-        for parts in options:
+        for parts in self._rows(item):
             if not derives(Group([parts]), self._is_possible, self._productive):
                 continue
             symbols: list[Symbol] = []
