@@ -16,10 +16,11 @@ from typing import NamedTuple
 from grammask.automata import charset, terms
 from grammask.automata.dfa import Dfa, spellable
 from grammask.automata.encoding import Speller
-from grammask.automata.symbols import Alternatives, Deferred, OneOf, OneToken, Repeated, Symbol
+from grammask.automata.symbols import Alternatives, OneOf, OneToken, Repeated, Symbol
 from grammask.automata.terms import Term
 from grammask.automata.words import any_word
 from grammask.limits import UNBOUNDED, spend
+from grammask.syntax.left_corners import LeftCorners
 from grammask.syntax.rules import (
     Expression,
     Group,
@@ -97,7 +98,7 @@ class _Lowering:
         return self._spellable(leaf) is not terms.NOTHING if isinstance(leaf, Term) else bool(leaf)
 
     def _later(self, name: str) -> Symbol:
-        return Deferred(lambda: self._rules[name])
+        return LeftCorners(lambda: self._rules[name])
 
     def _non_recursive_rules(self) -> Iterator[str]:
         """Each after the rules that it uses."""
@@ -166,7 +167,8 @@ class _Lowering:
             case Group([[], [Separate(term)]]):  # one scan for what follows, rather than two
                 return self._dfa.state(terms.repeat(self._spellable(term), 0, 1))
             case Group():
-                return OneOf(*self._alternatives(item))
+                alternatives = self._alternatives(item)
+                return LeftCorners(lambda: alternatives)
             case Separate(term):
                 return self._dfa.state(self._spellable(term))
         assert isinstance(item, frozenset)
@@ -252,4 +254,6 @@ def _few_words(term: Term) -> list[bytes] | None:
                     return None
                 spend(1 + (last - first) // 2)
                 prefixes += [(text + chr(code), after) for code in range(first, last + 1)]
-    return [text.encode() for text, rest in prefixes if rest.nullable] if len(prefixes) > 1 else None
+    return (
+        [text.encode() for text, rest in prefixes if rest.nullable] if len(prefixes) > 1 else None
+    )

@@ -139,7 +139,9 @@ class Boundaries:
         matched = {terminal for (terminal, _), each in automata.items() if each.guards}
         leavers = {(before, left) for (before, _), each in automata.items() for left in each.guards}
         in_order = sorted(leavers, key=lambda each: each[0].index)
-        unwritten = [each for each in in_order if not (each[0] in self._written or each[0].is_ignored)]
+        unwritten = [
+            each for each in in_order if not (each[0] in self._written or each[0].is_ignored)
+        ]
         told: set[Terminal] = set()
         for (terminal, guard), automaton in automata.items():
             if automaton.guards or guard is NOTHING or terminal.is_ignored or terminal in told:
@@ -152,7 +154,7 @@ class Boundaries:
                     break
 
     def _settle(self) -> None:
-        """Finds the guards that each rule can leave. They grow from none, until no call adds any."""
+        """Finds the guards that each rule can leave. They grow from none, while calls add any."""
         self._left_by_call[self._call] = ()
         while self._unsettled:
             # In rounds, so that a rule with many callees is not gone over again after each.

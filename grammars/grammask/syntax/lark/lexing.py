@@ -133,7 +133,9 @@ class Lexer:
         return terms.union([match.guard, _starting(live_edges(match.rest, self._speller))])
 
     def _moves(self, state: _State, more: Sequence[_Match]) -> list[tuple[CharSet, _State]]:
-        matches = [(live_edges(m.rest, self._speller), m.guard.edges) for m in (*state.matches, *more)]
+        matches = [
+            (live_edges(m.rest, self._speller), m.guard.edges) for m in (*state.matches, *more)
+        ]
         classes = [members for match in matches for edges in match for members, _ in edges]
         classes += [] if state.blanks is None else [_BLANKS]
         blocks: dict[_State, list[CharSet]] = {}

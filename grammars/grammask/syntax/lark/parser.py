@@ -241,7 +241,9 @@ class Parser:
         last, last_flags = self._string() if self._skip() == '"' else ("", "")
         if len(text) != 1 or len(last) != 1 or last < text or flags or last_flags:
             raise source.error('a range goes up from one character to another: "a".."z"', start)
-        return tree.Chars(charset.intersection(charset.span(ord(text), ord(last)), charset.EVERY_CHAR))
+        return tree.Chars(
+            charset.intersection(charset.span(ord(text), ord(last)), charset.EVERY_CHAR)
+        )
 
     def _string(self) -> tuple[str, str]:
         source = self._source
