@@ -16,7 +16,13 @@ import grammask
 from gramserve.chat.arguments import read_arguments
 from gramserve.chat.cursor import Cursor, Markers, Waiting
 from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Reasoning
-from gramserve.chat.grammar import BLANKS, MAX_BLANKS, ReplySpec, calls_constraint
+from gramserve.chat.grammar import (
+    BLANKS,
+    MAX_BLANKS,
+    ReplySpec,
+    answer_constraint,
+    calls_constraint,
+)
 
 _LINE_ENDS = ("", "\n", "\n\n")  # that set a marker apart, and are no part of the text before it
 
@@ -113,7 +119,7 @@ class _Reading:
             if not marker:
                 cursor.put_back(blanks)
                 return None
-            if marker == thinking.closing:
+            if marker != thinking.opening:
                 return thinking.empty_gap
 
         yield from self._skip("\n")
@@ -202,9 +208,9 @@ class _Reading:
         spec, cursor = self._spec, self._cursor
         trigger = yield from cursor.take(Markers(spec.call_starts))
         cursor.put_back(trigger)
-        if not trigger or spec.answer is None or spec.dialect.answer_opening:
+        if not trigger or spec.answer is None:
             return bool(trigger)
-        answer = spec.matcher(spec.answer)
+        answer = spec.matcher(answer_constraint(spec))
         if not answer.copy().advance_bytes(trigger.encode()):
             return True
 
@@ -257,20 +263,21 @@ def _head_patterns(calls: Calls, is_first: bool) -> list[re.Pattern[str]]:
         befores = [calls.opening + calls.before_first]
     else:
         befores = [tail + separator for tail in calls.tails for separator in calls.separators]
-    return [_pattern(calls, before + head) for before in befores for head in calls.heads]
+    return [_pattern(calls, before, head) for before in befores for head in calls.heads]
 
 
-def _pattern(calls: Calls, fixed: str) -> re.Pattern[str]:
-    names = iter([f"(?P<name>{NAME_CHARACTER}+)"])
+def _pattern(calls: Calls, before: str, head: str) -> re.Pattern[str]:
+    """A name in the text `before` the head is that of the call before."""
 
-    def of(part: str) -> str:
-        if part == NAME:
-            return next(names, "(?P=name)")
-        return calls.pattern_of(part) if PLACEHOLDER.fullmatch(part) else re.escape(part)
+    def of(fixed: str) -> str:
+        parts = PLACEHOLDER.split(fixed)
+        return "".join(calls.pattern_of(p) if i % 2 else re.escape(p) for i, p in enumerate(parts))
 
+    start, *after_names = map(of, head.split(NAME))
+    named = f"(?P<name>{of(NAME)})" + "(?P=name)".join(after_names)
     # A name at the very end is whole once something else follows.
-    following = f"(?!{NAME_CHARACTER})(?=.)" if fixed.endswith(NAME) else ""
-    return re.compile(r"\s*" + "".join(map(of, PLACEHOLDER.split(fixed))) + following, re.DOTALL)
+    following = f"(?!{NAME_CHARACTER})(?=.)" if head.endswith(NAME) else ""
+    return re.compile(r"\s*" + of(before) + start + named + following, re.DOTALL)
 
 
 def _joined(deltas: list[Delta]) -> list[Delta]:

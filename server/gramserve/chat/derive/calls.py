@@ -22,7 +22,8 @@ from gramserve.chat.notation import Notation
 
 Write = Callable[[Sequence[PastCall]], str]  # the template's text for a turn with these calls
 
-_COUNT = re.compile(r"\b[012]\b")
+_COUNT = re.compile(r"\b[012]\b")  # where two calls are numbered, from 0 or from 1
+_JSON_ANSWER = re.compile(r"\[?\s*\{|```json")  # may start so too, so this cannot set off a call
 
 
 def find_calls(write: Write, write_past: Write, atoms: Atoms, others: Sequence[str]) -> Calls:
@@ -48,9 +49,10 @@ def find_calls(write: Write, write_past: Write, atoms: Atoms, others: Sequence[s
     calls = replace(calls, arguments=notation, whitespace=whitespace)
     if not write([CALL._replace(id="call_1")]):
         calls = replace(calls, id_pattern=SHORT_ID)
-    past_end = _fixed_texts(write_past, notation)[-1]
-    if ID in past_end and ID not in end:
-        calls = replace(calls, other_tail=past_end.partition(tail + calls.closing)[0] + tail)
+    # Once a call has its result, the template may write its id before the tail.
+    before_tail = tail and _fixed_texts(write_past, notation)[-1].partition(end)[0]
+    if ID in before_tail and ID not in end:
+        calls = replace(calls, other_tail=before_tail + tail)
     return _with_opening(calls, start.removesuffix(head), atoms, others)
 
 
@@ -70,13 +72,11 @@ def _with_opening(calls: Calls, wrapper: str, atoms: Atoms, others: Sequence[str
     """The first marker sets off a call. It may be the wrapper's, or the start of every head."""
     [head] = calls.heads
     start = (wrapper + head).lstrip()
-    if start.startswith('{"') and not wrapper:
-        return in_any_layout(calls)
-    opening = "" if start.startswith(("{", "[{")) else atoms.first_marker(start, unlike=others)
+    opening = "" if _JSON_ANSWER.match(start) else atoms.first_marker(start, unlike=others)
     if not opening:
-        if wrapper.strip():
-            raise NotDerived("no marker tells its calls from an answer")
-        return calls
+        calls = replace(calls, before_first=wrapper.lstrip())
+        calls = replace(calls, margin=wrapper.removesuffix(calls.before_first))
+        return in_any_layout(calls) if head.startswith('{"') else calls
 
     margin = (wrapper + head).removesuffix(start)
     moved = head[: max(0, len(margin + opening) - len(wrapper))]
