@@ -32,7 +32,7 @@ class Gbnf:
 class Lark:
     """The text derives from the rule `start` of a grammar in Lark's notation.
 
-    Terminals match as in the `lark` package's default parser: each takes what `re.match` would.
+    As in llguidance, a terminal takes its longest match.
     """
 
     text: str

@@ -240,6 +240,7 @@ def test_a_bracket_does_not_push_each_level_of_precedence():
     grammar = compiled(Lark(f'start: e0\n{levels}e20: "x" | "(" e0 ")"'))
     assert grammar.matcher().advance_bytes(b"(" * 100)
     assert len(grammar._grammar.arena.members) < 100 * 10
+    assert accepts(grammar, "(x19x)0x7(x)") and not accepts(grammar, "(x20x)")
 
 
 def test_rules_that_all_start_with_one_another():

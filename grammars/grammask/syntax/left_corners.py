@@ -13,6 +13,9 @@ from graphlib import CycleError, TopologicalSorter
 from grammask.automata.symbols import Alternatives, OneOf, Rule, Symbol
 from grammask.limits import own, spend
 
+# Up to here a rule stays as it is, since its callers then meet on the same stacks and share masks.
+_FEW_RULES = 8
+
 _Row = tuple[Symbol, ...]
 
 
@@ -36,6 +39,8 @@ class LeftCorners(Rule):
                 if first and isinstance(first[0], LeftCorners) and first not in callers:
                     rules.append(first[0])
                 callers.setdefault(first, []).append(((rule,), rest))
+        if len(rules) <= _FEW_RULES:
+            return self.given()
 
         graph = {first: [rule for rule, _ in calls] for first, calls in callers.items()}
         try:
