@@ -90,9 +90,9 @@ class _Rewriting:
         loops: dict[str, tuple[Expression, Expression]] = {}
         for name, rule in self._given.items():
             match rule:
-                case Group([[*operand, Repeat(body, 0, most)]]) if most == UNBOUNDED:
+                case Group([[*firsts, Repeat(body, 0, most)]]) if most == UNBOUNDED:
                     if name not in solved and name not in self._nullable:
-                        loops[name] = (Group([operand]), body)
+                        loops[name] = (Group([firsts]), body)
         if not loops:
             return
         lasts = {

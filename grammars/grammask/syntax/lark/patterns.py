@@ -105,7 +105,7 @@ def matched(node: Node) -> Term:
             return terms.union([matched(option) for option in options])
         case tree.Repeat(body, least, most, greedy=True):
             return terms.repeat(matched(body), least, most)
-    pending = deque([node])
+    pending = deque[Node]([node])
     row: list[Term] = []
     lazy: list[Term] = []  # a lazy repeat, and the text of fixed length after it
     while pending:
