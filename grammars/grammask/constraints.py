@@ -29,6 +29,16 @@ class Gbnf:
 
 
 @dataclass(frozen=True)
+class Lark:
+    """The text derives from the rule `start` of a grammar in Lark's notation.
+
+    As in llguidance, a terminal takes its longest match.
+    """
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Tagged:
     """Writes an object's members between tags, with no braces.
 
@@ -190,7 +200,17 @@ class Repeat:
 
 
 Constraint = (
-    Regex | Choice | Gbnf | JsonSchema | StructuralTag | Lazy | FreeText | Sequence | AnyOf | Repeat
+    Regex
+    | Choice
+    | Gbnf
+    | Lark
+    | JsonSchema
+    | StructuralTag
+    | Lazy
+    | FreeText
+    | Sequence
+    | AnyOf
+    | Repeat
 )
 
 Part = Constraint | str

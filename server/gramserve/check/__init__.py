@@ -26,7 +26,7 @@ from gramserve.protocols.formats import AnySchema
 _CONTEXT_CHARACTERS = 36
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
-Kind = Literal["schema", "regex", "grammar"]
+Kind = Literal["schema", "regex", "grammar", "lark"]
 
 
 class _SchemaField(Closed):
@@ -49,6 +49,7 @@ _READERS: dict[Kind, Callable[[str], grammask.Constraint]] = {
     "schema": _as_the_server_reads,
     "regex": grammask.Regex,
     "grammar": grammask.Gbnf,
+    "lark": grammask.Lark,
 }
 
 
