@@ -22,7 +22,7 @@ from grammask.schema.document import Document, Keyword, KeywordError, Subschema
 from grammask.schema.keywords import NEGATING, SchemaNode
 from grammask.schema.normal.algebra import ANY, NONE, Node
 from grammask.schema.normal.scalars import Number
-from grammask.schema.normal.types import WHOLE_TYPE
+from grammask.schema.normal.types import ONLY_TYPE, WHOLE_TYPE
 from grammask.schema.relaxing import Relaxed
 from grammask.schema.scopes import Scope, Scopes, dynamic_anchor
 from grammask.syntax import regex
@@ -85,7 +85,8 @@ class Reader:
 
     def _source(self, subschema: Subschema) -> Node:
         fields, path = subschema.fields, self._path
-        if _READERS.keys().isdisjoint(fields):
+        keywords = _KEYWORDS.intersection(fields)
+        if keywords.issubset(intent.NULLABLE):
             return ANY
         if self._scopes:
             path = path._replace(scope=self._scopes.entering(path.scope, fields))
@@ -94,7 +95,13 @@ class Reader:
         source = self._sources.get((id(fields), path))
         if source is None:
             source = self._sources[id(fields), path] = SchemaNode(subschema)
-            self._unread.append((source, path))
+            name = fields.get("type")
+            if len(keywords) == 1 and isinstance(name, str) and name in ONLY_TYPE:
+                spend(2)  # half of all subschemas say no more, and they can share one rule
+                source.values["type"] = [name]
+                source.define(ONLY_TYPE[name])
+            else:
+                self._unread.append((source, path))
         return source
 
     def _read_keywords(self, source: SchemaNode) -> None:
@@ -291,7 +298,7 @@ class Reader:
         return [*chain(*found.values())] if len(found) == len(value) else [*WHOLE_TYPE]
 
     def _type(self, name: Any) -> list[str]:
-        if isinstance(name, str) and (name in WHOLE_TYPE or name == "integer"):
+        if isinstance(name, str) and name in ONLY_TYPE:
             return [name]
         problem = f"{name!r:.40} is none of {', '.join(WHOLE_TYPE)} and integer"
         meant = intent.types(name)
@@ -412,3 +419,4 @@ _KEYWORDS_BY_READER: dict[Callable[[Reader, Any], Any], str] = {
     Reader.dynamic_reference: "$dynamicRef $recursiveRef",
 }
 _READERS = {name: read for read, names in _KEYWORDS_BY_READER.items() for name in names.split()}
+_KEYWORDS = frozenset([*_READERS, *intent.NULLABLE])

@@ -21,6 +21,9 @@ WHOLE_TYPE: Mapping[str, Shape] = {
 EVERYTHING: Shapes = tuple(WHOLE_TYPE.values())
 ANY.define(EVERYTHING)
 INTEGERS = Numbers(step=1, integer=True)
+ONLY_TYPE: Mapping[str, Shapes] = {
+    name: (shape,) for name, shape in {**WHOLE_TYPE, "integer": INTEGERS}.items()
+}
 
 
 def exactly(values: Sequence[Any]) -> Shapes:

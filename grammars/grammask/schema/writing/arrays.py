@@ -10,7 +10,7 @@ from typing import NamedTuple
 from grammask.arena import Owned
 from grammask.automata.recorded import DOUBT
 from grammask.automata.symbols import Alternatives, Deferred, Derivation, OneOf, Rule, State, Symbol
-from grammask.automata.unused import UnusedWords, count_words
+from grammask.automata.unused import UnusedWords, count_words, has_plenty
 from grammask.automata.words import WordTrie
 from grammask.limits import UNBOUNDED, own, spend
 from grammask.schema.document import Keyword, KeywordError
@@ -213,6 +213,8 @@ class ArrayWriter(Owned):
         notation = value.notation
 
         def then(word: bytes, guessed: bool) -> Symbol:
+            if guessed and self._has_plenty_of_scalars:  # so that all masks share what follows
+                return self._rest(after._replace(used=self._start.used, guessed=True))
             more = reduce(WordTrie.plus, notation.strings[0].twins(word), used)
             return self._rest(after._replace(used=more, guessed=guessed))
 
@@ -229,6 +231,10 @@ class ArrayWriter(Owned):
             item = self._containers.unlike(after.containers, value.only_containers, sequel)
             if item.is_live():
                 yield (item,)
+
+    @cached_property
+    def _has_plenty_of_scalars(self) -> bool:
+        return all(all(map(has_plenty, value.scalars)) for value in self.parts)
 
     def _after_container(self, after: _Point, notation: Notation) -> Sequel:
         def then(*symbols: Symbol) -> Symbol:

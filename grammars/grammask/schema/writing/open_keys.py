@@ -13,7 +13,7 @@ from grammask.automata.symbols import DONE, State
 from grammask.automata.terms import ANYTHING, Term
 from grammask.automata.unused import UnusedWords, has_plenty
 from grammask.automata.words import WordTrie
-from grammask.limits import UNBOUNDED, spend
+from grammask.limits import UNBOUNDED, current_arena, spend
 from grammask.schema.normal.algebra import ANY, NONE, Node
 from grammask.schema.normal.objects import Objects, Witness
 from grammask.schema.normal.scalars import Strings
@@ -39,6 +39,15 @@ class OpenKeys:
 
 
 def open_keys(shape: Objects, values: Values, notation: Notation) -> list[OpenKeys]:
+    if shape.witnesses:
+        return _open_keys(shape, values, notation)
+    known: dict[object, list[OpenKeys]] = current_arena().table(values)
+    if (shape.rules, notation) not in known:  # most objects of a schema have the same
+        known[shape.rules, notation] = _open_keys(shape, values, notation)
+    return known[shape.rules, notation]
+
+
+def _open_keys(shape: Objects, values: Values, notation: Notation) -> list[OpenKeys]:
     found: list[OpenKeys] = []
     for keys, inside, node in _classes(shape, values):
         quoted = (values.lexemes.string(Strings(keys), q, canonical=True) for q in notation.keys)
