@@ -25,7 +25,8 @@ def check(pattern, *arguments):
 
 
 def report(pattern, *arguments):
-    return check(pattern, *arguments).output.splitlines()[1:]
+    lines = check(pattern, *arguments).output.splitlines()[1:]
+    return [line for line in lines if not line.startswith("Note: ")]
 
 
 def random_pattern(rng, depth=3):
