@@ -15,8 +15,8 @@ ROUNDS = 4  # an even number, so that each way goes first equally often
 def time_ratios(url: str, notes: Sequence[Note]) -> list[float]:
     """For each round, the time with `confidence` over the time without.
 
-    A round takes one note of each task that has no `options`. Its prompt is sent once unmeasured,
-    so both ways find all of it cached, and no prompt's time dilutes the difference.
+    A round takes one note of each task that has no `options`. It is sent once unmeasured, so
+    both ways find all of its prompt cached, and no prompt's time dilutes the difference.
     """
     tasks: dict[str, list[Body]] = {}
     for note in notes:
@@ -26,7 +26,7 @@ def time_ratios(url: str, notes: Sequence[Note]) -> list[float]:
     for number in range(ROUNDS):
         seconds = dict.fromkeys([False, True] if number % 2 else [True, False], 0.0)
         for bodies in tasks.values():
-            ask(url, bodies[number] | {"max_tokens": 1})
+            ask(url, bodies[number])  # in full, since a forced first token evaluates nothing
             for confidence in seconds:
                 started = time.perf_counter()
                 ask(url, bodies[number] | {"confidence": confidence})
