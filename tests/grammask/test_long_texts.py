@@ -179,6 +179,26 @@ def unique(items, values):
     return JsonSchema({"items": items, "uniqueItems": True}), json.dumps(list(values))
 
 
+STARS = {"type": "string", "pattern": r"^\*+$"}
+RATED = {"properties": {"stars": STARS, "id": {"type": "integer"}}, "additionalProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("constraint", "text"),
+    [
+        (JsonSchema({"propertyNames": STARS}), '{"*": 1, "**": 2}'),
+        unique(STARS, ["*", "**"]),
+        unique({"type": "integer", "multipleOf": 9973}, [9973, 19946]),
+        unique(RATED, ({"stars": "*", "id": n} for n in range(20))),
+    ],
+)
+def test_no_mask_counts_words_that_are_few_at_each_length(constraint, text):
+    matcher = grammask.compile(constraint, TINY).matcher()
+    for token in longest_first(text.encode()):
+        assert allowed_tokens(matcher, TINY)[token] and matcher.advance(token)
+    assert matcher.can_end()
+
+
 WORDS = r"^(\S+\s+){0,999}\S+$"
 BANNED = "(?:(?!sorry|cannot|as an AI).)"
 LONG_TEXTS = {

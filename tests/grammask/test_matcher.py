@@ -3,6 +3,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import grammask
@@ -81,6 +82,18 @@ def test_a_refused_token_changes_nothing_and_copies_are_independent():
     assert not matcher.advance_bytes(b"bx")
     assert matcher.advance(ord("b")) and matcher.must_end()
     assert allowed(twin) == [ord("b"), ord("c")] and not twin.can_end()
+
+
+@pytest.mark.parametrize("text", ["", '{"a', '{"a":1,"b":"'])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+@pytest.mark.parametrize("part", [np.s_[1], np.s_[1:2], np.s_[1:3], np.s_[:, 1], np.s_[1, ::-1]])
+def test_a_mask_may_go_into_any_part_of_a_larger_array(text, dtype, part):
+    matcher, words = after({"type": "object"}, text), (len(TINY) + 31) // 32
+    found, expected = np.zeros((2, words, words), dtype)
+    matcher.fill_bitmask(found[part])
+    for token in allowed(matcher):
+        expected.view(np.uint32)[part][..., token >> 5] |= 1 << (token & 31)
+    assert found.tolist() == expected.tolist()
 
 
 def test_nothing_follows_the_end_of_text():

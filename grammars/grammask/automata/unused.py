@@ -22,6 +22,7 @@ from grammask.limits import UNBOUNDED, current_arena, spend
 
 _Text = tuple["_Text", bytes] | None  # linked backwards, so a step costs the same at any length
 _PLENTY = 1 << 20
+_GLANCE_WIDTH, _GLANCE_DEPTH = 16, 256  # states at each length, and bytes
 _BYTES = [bytes([byte]) for byte in range(256)]
 
 
@@ -159,16 +160,26 @@ class Unused(State):
         return b"".join(reversed(backwards))
 
 
-def has_plenty(lexeme: State) -> bool:
-    """Whether it has so many words that no text will use them up."""
-    return lexeme.endless or count_words([lexeme], _PLENTY) == _PLENTY
+def has_plenty(lexeme: State, enough: int = _PLENTY) -> bool:
+    """True only if it has that many words: by default, so many that no text will use them up.
+
+    It takes just a glance, since the words of `a+` would have to be counted one by one.
+    """
+    return lexeme.endless or count_words([lexeme], enough, _GLANCE_WIDTH, _GLANCE_DEPTH) == enough
 
 
-def count_words(lexemes: Iterable[State], enough: int) -> int:
-    """How many different words the lexemes have between them, counting no further than `enough`."""
+def count_words(
+    lexemes: Iterable[State], enough: int, width: int = UNBOUNDED, depth: int = UNBOUNDED
+) -> int:
+    """How many different words the lexemes have between them, counting no further than `enough`.
+
+    It misses the words of over `depth` bytes, and those off the `width` busiest ways.
+    """
     found = 0
     level = [(list(lexemes), 1)]
-    while level:
+    for _ in range(depth):
+        if not level:
+            break
         # Every prefix leads to a word, and prefixes of one length lead to different words.
         if found + sum(prefixes for states, prefixes in level if states) >= enough:
             return enough
@@ -182,5 +193,5 @@ def count_words(lexemes: Iterable[State], enough: int) -> int:
                 key = tuple(target.mask_key(UNBOUNDED) for target in targets)
                 reached[key] = targets
                 ways[key] += prefixes
-        level = [(states, ways[key]) for key, states in reached.items()]
+        level = [(reached[key], prefixes) for key, prefixes in ways.most_common(width)]
     return found

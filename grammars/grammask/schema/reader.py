@@ -85,7 +85,7 @@ class Reader:
 
     def _source(self, subschema: Subschema) -> Node:
         fields, path = subschema.fields, self._path
-        keywords = _KEYWORDS.intersection(fields)
+        keywords = fields.keys() & _KEYWORDS
         if keywords.issubset(intent.NULLABLE):
             return ANY
         if self._scopes:
@@ -419,4 +419,4 @@ _KEYWORDS_BY_READER: dict[Callable[[Reader, Any], Any], str] = {
     Reader.dynamic_reference: "$dynamicRef $recursiveRef",
 }
 _READERS = {name: read for read, names in _KEYWORDS_BY_READER.items() for name in names.split()}
-_KEYWORDS = frozenset([*_READERS, *intent.NULLABLE])
+_KEYWORDS = {*_READERS, *intent.NULLABLE}

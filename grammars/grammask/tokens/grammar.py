@@ -8,7 +8,7 @@ from grammask.limits import Limits
 from grammask.tokens.masks import Masks
 from grammask.tokens.vocabulary import Vocabulary
 
-_MOST_MOVES = 4096
+_MOST_KEPT_THREADS = 8192
 
 
 class Grammar:
@@ -30,12 +30,15 @@ class Grammar:
         self._token_triggers = token_triggers
         self.moves: dict[tuple[Threads, int], Threads] = {}
         """Recent steps. Keys and punctuation come again and again."""
+        self._kept_threads = 0
 
     def move(self, threads: Threads, token: int) -> Threads:
         """A `step` that is taken, and so worth remembering."""
-        if len(self.moves) >= _MOST_MOVES:
-            self.moves = {}
-        after = self.moves[threads, token] = tuple(self.step(threads, token))
+        if self._kept_threads > _MOST_KEPT_THREADS:
+            self.moves, self._kept_threads = {}, 0
+        if after := tuple(self.step(threads, token)):
+            self.moves[threads, token] = after
+            self._kept_threads += len(threads) + len(after)
         return after
 
     def step(self, threads: Threads, token: int) -> Threads:

@@ -4,7 +4,9 @@ Most masks are only a few tokens away from bits that many share, such as those f
 string. So a mask is kept as those bits and a short list, and put together in the caller's buffer.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from grammask.tokens.scans import Scan, ScanCache, Scanner
 from grammask.tokens.trie import Frontier
 
 _Exits = Sequence[tuple[Stack, Frontier]]
+_INT32 = np.dtype(np.int32)
 
 
 class Mask:
@@ -28,9 +31,27 @@ class Mask:
         """Tokens whose bits mean nothing: each must be tried."""
 
     def write(self, out: Ints) -> None:
-        out[:] = self._bits
-        if self._tokens is not None:
+        if self._tokens is None:
+            out[:] = self._bits
+        elif getattr(out, "dtype", None) is _INT32 and out.strides == (4,):
+            out[:] = self._bits
             kernels.set_bits(out, self._tokens)
+        else:  # the kernel checks no index, and would be compiled anew for each kind of array
+            out[:] = self._whole()
+
+    def decided(self, is_allowed: Callable[[int], object]) -> Mask:
+        """With each doubtful token tried."""
+        spend(10 * len(self.doubtful))
+        bits = self._whole()
+        for token in self.doubtful:
+            bits[token >> 5] &= ~(np.int32(1) << (token & 31))
+        return Mask(bits, [*filter(is_allowed, self.doubtful)], ())
+
+    def _whole(self) -> Ints:
+        bits = self._bits.copy()
+        if self._tokens is not None:
+            kernels.set_bits(bits, self._tokens)
+        return bits
 
 
 class Masks:

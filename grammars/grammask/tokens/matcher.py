@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from grammask.automata import parser
 from grammask.automata.free_text import Free
 from grammask.automata.parser import Threads
-from grammask.limits import Meter, spend
+from grammask.limits import Meter
 from grammask.tokens import closing, forced, mending
 from grammask.tokens.grammar import Grammar
 
@@ -37,17 +37,12 @@ class Matcher:
         """Sets bit i of `out`, an int32[(len(vocabulary) + 31) // 32], if token i is allowed."""
         grammar, threads = self._grammar, self._threads
         mask = grammar.masks.cached(threads)
-        if mask and not mask.doubtful:
-            mask.write(out)
-            return
-        with self._meter:
-            mask = mask or grammar.masks.build(threads)
-            mask.write(out)
-            for token in mask.doubtful:
-                spend(10)
-                bit = np.int32(1) << (token & 31)
-                word = out[token >> 5]
-                out[token >> 5] = word | bit if grammar.step(threads, token) else word & ~bit
+        if mask is None or mask.doubtful:
+            with self._meter:
+                mask = mask or grammar.masks.build(threads)
+                if mask.doubtful:
+                    mask = mask.decided(partial(grammar.step, threads))
+        mask.write(out)
 
     def advance(self, token_id: int) -> bool:
         """Takes a token. Returns False, and changes nothing, if it is not allowed."""

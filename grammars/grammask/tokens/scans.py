@@ -91,7 +91,8 @@ class Store:
     def keep(self, key: Hashable, scan: Scan, most_bytes: int) -> None:
         if self.kept_bytes > most_bytes:
             self.scans, self.walks, self.used, self.kept_bytes = {}, {}, {}, 0
-        self.kept_bytes += 400 + (0 if scan.mask is None else scan.mask.nbytes)
+        self.kept_bytes += 400 + 8 * len(scan.tokens) + 40 * len(scan.doubtful)
+        self.kept_bytes += 0 if scan.mask is None else scan.mask.nbytes
         self.scans[key] = scan
 
 
@@ -299,10 +300,11 @@ class Scanner:
         return scan
 
     def _without(self, scan: Scan, banned: Sequence[int], exits: Exits) -> Scan:
-        mask = scan.mask
-        if mask is not None and banned:
-            mask = self._common.bits.joined([mask], less=banned)
-        return Scan([token for token in scan.tokens if token not in banned], mask, exits)
+        if not banned:
+            return Scan(scan.tokens, scan.mask, exits)
+        less = frozenset(banned)
+        mask = None if scan.mask is None else self._common.bits.joined([scan.mask], less)
+        return Scan([token for token in scan.tokens if token not in less], mask, exits)
 
     def _tokens_from(self, nodes: Ints) -> list[int]:
         spend(2 * len(nodes))

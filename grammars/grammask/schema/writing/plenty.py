@@ -15,7 +15,7 @@ from grammask.automata.dfa import DfaState
 from grammask.automata.parser import Stack, Threads
 from grammask.automata.recorded import DOUBT, Doubt
 from grammask.automata.symbols import Finished, State, Symbol
-from grammask.automata.unused import count_words
+from grammask.automata.unused import has_plenty
 from grammask.automata.words import Words
 from grammask.limits import own, spend
 from grammask.schema.writing.numbers import MOST_DIGITS
@@ -55,8 +55,7 @@ class Plenty(Owned):
     def _has_enough(self, lexeme: State) -> bool:
         if isinstance(lexeme, DfaState) and lexeme.dfa in self._punctuation:
             return False
-        is_listed = isinstance(lexeme, Words | Finished)
-        return not is_listed and count_words([lexeme], self._words) == self._words
+        return not isinstance(lexeme, Words | Finished) and has_plenty(lexeme, self._words)
 
 
 def _follows(lexeme: State) -> Iterable[Symbol | None]:
