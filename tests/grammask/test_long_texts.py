@@ -179,6 +179,25 @@ def unique(items, values):
     return JsonSchema({"items": items, "uniqueItems": True}), json.dumps(list(values))
 
 
+LONG_A, LONG_B = "a" * 20, "b" * 20
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        {"items": {"type": "string"}},
+        {"items": {"enum": [LONG_A, LONG_B]}},
+        {"items": {"enum": [LONG_A, LONG_A + "a", LONG_B]}},
+        {"items": {"type": "string", "pattern": "^(a{20}b?|b{20})$"}},
+        {"prefixItems": [{"type": "string"}, {"enum": [LONG_A, LONG_B, "c"]}], "items": False},
+    ],
+)
+def test_masks_are_exact_in_a_unique_string_that_is_longer_than_any_token(items):
+    matcher = after({"type": "array", "uniqueItems": True, **items}, "")
+    for byte in f'["{LONG_A}","{LONG_B}"]'.encode():
+        assert byte in allowed(matcher) and matcher.advance(byte)
+
+
 STARS = {"type": "string", "pattern": r"^\*+$"}
 RATED = {"properties": {"stars": STARS, "id": {"type": "integer"}}, "additionalProperties": False}
 
@@ -214,6 +233,7 @@ LONG_TEXTS = {
     "banned words in a schema": (string(f"^{BANNED}{{1,5000}}$"), json.dumps(prose(200))),
     "map": (JsonSchema({}), json.dumps({f"k{n}": 1 for n in range(300)})),
     "unique strings": unique({"type": "string"}, map(str, range(300))),
+    "a long unique string": unique({"type": "string"}, [prose(600)]),
     "unique numbers": unique({"type": "integer", "minimum": 0, "maximum": 400}, range(400, 0, -1)),
     "optional keys": any_order(500),
     "optional and required keys": any_order(500, required=[f"k{n}" for n in range(20)]),

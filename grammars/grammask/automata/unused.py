@@ -6,6 +6,9 @@ What follows such a word depends on the word, but a mask covers thousands of wor
 mask is worked out with one unused word standing in for them all. That is exact, since counts do
 not depend on which word was taken, until the same token reaches the container's *next* word. That
 lexeme is marked `guessed`, and the few tokens that get so far are checked one by one.
+
+A word that is longer than any token needs no stand-in, if it could have ended in another way: no
+token can repeat it, and the other ending keeps each of its beginnings open.
 """
 
 from __future__ import annotations
@@ -14,6 +17,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 from grammask.automata.counted import PLAINEST_FIRST
 from grammask.automata.symbols import Derivation, State, Symbol
@@ -34,16 +38,20 @@ class UnusedWords:
     """What follows a word, given whether it is only a stand-in."""
     guessed: bool = False
     """Whether `used` holds a stand-in."""
+    again: Symbol | None = None
+    """What follows if no word is used up. Only where `inner` offers any next word too."""
+    closing: Symbol | None = None
+    """For a shortest ending: what follows any word, if no more are needed."""
     _follows: dict[tuple[bytes, bool], Symbol] = field(default_factory=dict)
 
     def start(self) -> Unused | None:
         """None if every word is used."""
-        return self.state(self.inner, self.used, None)
+        return self.state(self.inner, self.used, None, 0)
 
-    def state(self, inner: State, used: WordTrie | None, text: _Text) -> Unused | None:
+    def state(self, inner: State, used: WordTrie | None, text: _Text, size: int) -> Unused | None:
         if used and not self.has_unused(inner, used):
             return None
-        return Unused(self, inner, used, text)
+        return Unused(self, inner, used, text, size)
 
     def has_unused(self, inner: State, used: WordTrie) -> bool:
         return inner.endless or self.way_to_opening(inner, used) is not None
@@ -75,15 +83,13 @@ class UnusedWords:
     def follow(self, word: bytes, stand_in: bool = False) -> Symbol:
         key = (word, stand_in)
         if key not in self._follows:
+            spend(len(word) // 20, len(word))
             self._follows[key] = self.then(word, stand_in)
         return self._follows[key]
 
-    def follow_any(self) -> Symbol:
-        return self.follow(self._stand_in, stand_in=True)
-
     @cached_property
-    def _stand_in(self) -> bytes:
-        return Unused(self, self.inner, self.used, None).ending()
+    def stand_in(self) -> bytes:
+        return Unused(self, self.inner, self.used, None, 0).ending()
 
 
 def _is_opening(inner: State, used: WordTrie) -> bool:
@@ -96,9 +102,10 @@ class Unused(State):
     """`used` holds the used words that begin with the text so far, if there are any."""
 
     def __init__(
-        self, words: UnusedWords, inner: State, used: WordTrie | None, text: _Text
+        self, words: UnusedWords, inner: State, used: WordTrie | None, text: _Text, size: int
     ) -> None:
-        self.words, self.inner, self.used, self._text = words, inner, used, text
+        self.words, self.inner, self.used = words, inner, used
+        self._text, self._size = text, size
         self.accepting = inner.accepting and (used is None or used.number is None)
         self.finished = inner.finished
 
@@ -107,7 +114,7 @@ class Unused(State):
         if inner is None:
             return None
         used = self.used and self.used.children.get(byte)
-        return self.words.state(inner, used, (self._text, _BYTES[byte]))
+        return self.words.state(inner, used, (self._text, _BYTES[byte]), self._size + 1)
 
     def inside(self, text: bytes) -> Unused | None:
         inner, used = self.inner.inside(text), self.used
@@ -117,7 +124,7 @@ class Unused(State):
             if used is None:
                 break
             used = used.children.get(byte)
-        return self.words.state(inner, used, (self._text, text))
+        return self.words.state(inner, used, (self._text, text), self._size + len(text))
 
     def next_bytes(self) -> Iterable[int]:
         return (byte for byte in self.inner.next_bytes() if self.step(byte))
@@ -125,8 +132,16 @@ class Unused(State):
     def follow(self) -> Symbol:
         return self.words.follow(self._word())
 
+    def follow_any(self, horizon: int) -> Symbol:
+        """For a mask: what follows, however the word ends."""
+        words = self.words
+        is_long = self.used is None and self._size > horizon
+        if is_long and words.again and len([*islice(self.inner.next_bytes(), 2)]) == 2:
+            return words.again
+        return words.follow(words.stand_in, stand_in=True)
+
     def mask_key(self, horizon: int) -> Hashable:
-        return (self.words, self.used, self.inner.mask_key(horizon))
+        return (self.words, self.used, self._size > horizon, self.inner.mask_key(horizon))
 
     def ending(self) -> bytes:
         """The inner lexeme's own ending if that is unused, else the nearest way off the used."""
@@ -150,7 +165,7 @@ class Unused(State):
 
     def short_derivations(self) -> Iterable[Derivation]:
         ending = self.ending()
-        return [(ending, self.words.follow(self._word() + ending))]
+        return [(ending, self.words.closing or self.words.follow(self._word() + ending))]
 
     def _word(self) -> bytes:
         backwards, text = [], self._text

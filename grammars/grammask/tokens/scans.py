@@ -211,7 +211,7 @@ class Scanner:
         banned, used_up = self._used(words, state.inner, state.used, frontier)
         rests = (self._trie.difference(place, used_up) for _, place in inner.exits)
         exits = [rest for rest in rests if rest]
-        follow = words.follow_any() if exits else None
+        follow = state.follow_any(self._trie.height) if exits else None
         return self._without(inner, banned, [(follow, place) for place in exits])
 
     def _used(self, words: UnusedWords, at: State, used: WordTrie | None, place: Frontier) -> _Used:

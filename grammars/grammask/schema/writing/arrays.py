@@ -222,9 +222,15 @@ class ArrayWriter(Owned):
             rest = then(word, guessed)
             return OneOf((*notation.after_others, rest)) if notation.after_others else rest
 
+        is_uniform = not self._uniform_from and len(notation.strings) == 1
+        again = self._rest(after) if is_uniform else None
+        closing = self._rest(after) if self.is_whole(after) else None
         for lexeme in value.scalars:
-            follow = then if lexeme in value.strings else after_other
-            if start := UnusedWords(lexeme, used, follow, after.guessed).start():
+            if lexeme in value.strings:
+                words = UnusedWords(lexeme, used, then, after.guessed, again, closing)
+            else:
+                words = UnusedWords(lexeme, used, after_other, after.guessed)
+            if start := words.start():
                 yield (start,)
         if value.only_containers:
             sequel = self._after_container(after, notation)
