@@ -91,7 +91,8 @@ class Store:
     def keep(self, key: Hashable, scan: Scan, most_bytes: int) -> None:
         if self.kept_bytes > most_bytes:
             self.scans, self.walks, self.used, self.kept_bytes = {}, {}, {}, 0
-        self.kept_bytes += 400 + (0 if scan.mask is None else scan.mask.nbytes)
+        self.kept_bytes += 400 + 8 * len(scan.tokens) + 40 * len(scan.doubtful)
+        self.kept_bytes += 0 if scan.mask is None else scan.mask.nbytes
         self.scans[key] = scan
 
 
@@ -210,7 +211,7 @@ class Scanner:
         banned, used_up = self._used(words, state.inner, state.used, frontier)
         rests = (self._trie.difference(place, used_up) for _, place in inner.exits)
         exits = [rest for rest in rests if rest]
-        follow = words.follow_any() if exits else None
+        follow = state.follow_any(self._trie.height) if exits else None
         return self._without(inner, banned, [(follow, place) for place in exits])
 
     def _used(self, words: UnusedWords, at: State, used: WordTrie | None, place: Frontier) -> _Used:
@@ -299,10 +300,11 @@ class Scanner:
         return scan
 
     def _without(self, scan: Scan, banned: Sequence[int], exits: Exits) -> Scan:
-        mask = scan.mask
-        if mask is not None and banned:
-            mask = self._common.bits.joined([mask], less=banned)
-        return Scan([token for token in scan.tokens if token not in banned], mask, exits)
+        if not banned:
+            return Scan(scan.tokens, scan.mask, exits)
+        less = frozenset(banned)
+        mask = None if scan.mask is None else self._common.bits.joined([scan.mask], less)
+        return Scan([token for token in scan.tokens if token not in less], mask, exits)
 
     def _tokens_from(self, nodes: Ints) -> list[int]:
         spend(2 * len(nodes))
