@@ -83,6 +83,7 @@ class Reasoning:
     gap: str = "\n\n"  # between `closing` and what follows it
     gap_when_empty: str | None = None  # after an empty thought, if it differs
     ends_any_message: bool = False  # so `closing` alone says nothing about thinking
+    closes_on_new_line: bool = True  # unless the template shows otherwise
     other_tags: tuple[tuple[str, str], ...] = ()  # that the prompt opens for some efforts
 
     @property

@@ -174,7 +174,9 @@ class Reply:
         thinking, encode = self._request.thinking, self._request.vocabulary.encode
         if not (thinking and encode and self._thinking.over_budget) or self.text.mid_character:
             return []
-        tokens = list(encode(thinking.closing.encode()))
+        # After a marker in mid-line, which it never saw, a model may begin a new turn.
+        lead = "\n" if thinking.closes_on_new_line and self._thinking.is_mid_line else ""
+        tokens = list(encode((lead + thinking.closing).encode()))
         if self.matcher and not all(map(self.matcher.copy().advance, tokens)):
             return []  # not here, so after the next token
         return tokens

@@ -28,6 +28,7 @@ class Thinking:
     closing: str
     already_open: bool = False  # the prompt ends inside the block
     budget: int | None = None  # tokens of reasoning after which `closing` is forced
+    closes_on_new_line: bool = False
 
 
 @dataclass(frozen=True)

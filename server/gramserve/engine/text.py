@@ -49,6 +49,10 @@ class ThinkingTracker:
             and self._spent >= self._budget
         )
 
+    @property
+    def is_mid_line(self) -> bool:
+        return self._spent > 0 and not self._tail.endswith(b"\n")
+
     def add(self, piece: bytes) -> None:
         if self.phase is Phase.ANSWERING:
             return

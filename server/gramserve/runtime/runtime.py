@@ -246,8 +246,10 @@ def _log_findings(findings: chat.Findings) -> None:
 def _thinking(job: Job, turn: chat.Turn | None) -> engine.Thinking | None:
     if not (turn and turn.thinking and isinstance(job.source, chat.Conversation)):
         return None
-    opening, closing = turn.thinking.opening, turn.thinking.closing
-    return engine.Thinking(opening, closing, turn.in_thinking, job.source.thinking_limit)
+    marks, budget = turn.thinking, job.source.thinking_limit
+    return engine.Thinking(
+        marks.opening, marks.closing, turn.in_thinking, budget, marks.closes_on_new_line
+    )
 
 
 def _check_preserved(tokens: Sequence[str], vocabulary: grammask.Vocabulary) -> None:

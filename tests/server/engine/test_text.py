@@ -73,6 +73,17 @@ def test_stop_strings_spare_thinking(start, opening):
     assert result.text == f"{opening}one\ntwo</think>\n\nthe answer"
 
 
+@pytest.mark.parametrize(("budget", "thought"), [(0, ""), (1, "x\n"), (2, "x\n"), (3, "x\nz\n")])
+def test_a_cut_thought_ends_its_line_first(start, budget, thought):
+    def script(prompt, reply):
+        closed = reply.partition("</think>")
+        return closed[0] + "</think>yes" if closed[1] else "<think>x\n" + "z" * 50
+
+    thinking = Thinking("<think>", "</think>", budget=budget, closes_on_new_line=True)
+    result = start(script, user_defined=("<think>", "</think>")).run(thinking=thinking)
+    assert result.text == f"<think>{thought}</think>yes"
+
+
 def test_a_marker_later_in_the_reply_is_text(start):
     thinking = Thinking("<think>", "</think>", budget=0)
     assert start("a<think>b;c").run(stop=(";",), thinking=thinking).text == "a<think>b"

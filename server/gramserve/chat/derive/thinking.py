@@ -170,7 +170,8 @@ def _with_gaps(reasoning: Reasoning, renderer: Renderer, atoms: Atoms, turns: Tu
 
     # After a real one, it is what a turn with no thought lacks.
     gap = reasoning.gap if empty is None else empty
-    for thinker, plain in zip(_with_thought(renderer), (answer, call), strict=True):
+    thinkers = _with_thought(renderer)
+    for thinker, plain in zip(thinkers, (answer, call), strict=True):
         if THOUGHT not in thinker:
             continue
         rest = thinker.partition(THOUGHT)[2].partition(reasoning.closing)[2].partition(ANSWER)[0]
@@ -179,7 +180,12 @@ def _with_gaps(reasoning: Reasoning, renderer: Renderer, atoms: Atoms, turns: Tu
         if not gap.strip():
             gap = rest.removesuffix(rest.lstrip())
         break
-    return replace(reasoning, gap=gap, gap_when_empty=None if empty == gap else empty)
+    return replace(
+        reasoning,
+        gap=gap,
+        gap_when_empty=None if empty == gap else empty,
+        closes_on_new_line=THOUGHT + reasoning.closing not in "".join(thinkers),
+    )
 
 
 def find_switch(renderer: Renderer, reasoning: Reasoning | None) -> Switch:
