@@ -330,6 +330,9 @@ SIGNS_OF_REASONING = {
     "[/THINK]": (_MISTRAL_REASONING, ""),
     "</think>": (Reasoning(), ""),
     "<think>": (Reasoning(), ""),
+    # These models think, though their templates never say so.
+    "You are MiMo": (Reasoning(), ""),
+    "<beginning_of_sentence>": (Reasoning(), ""),  # MiniMax M1
 }
 
 
