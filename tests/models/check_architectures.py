@@ -16,10 +16,10 @@ import numpy as np
 import pytest
 
 import grammask
-from gramserve.backend import BackendError, Sampling
+from gramserve.backend import BackendError
 from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend, load_tokenizer
-from gramserve.runtime import Job, Piece, Prompts, Runtime, Totals
+from gramserve.runtime import Job, Piece, Prompts, Runtime, SamplingOptions, Totals
 from tests.models.random_models import architectures, write_model
 
 ENCODERS = {
@@ -146,7 +146,7 @@ async def two_choices(rig):
 
 async def confidence(rig):
     options = grammask.Choice(["red wine", "red tape", "green tea"])
-    job = Job(Prompts([prompt_of(20, 3)], options), Sampling(temperature=0), confidence=True)
+    job = Job(Prompts([prompt_of(20, 3)], options), SamplingOptions(temperature=0), confidence=True)
     with patch("gramserve.engine.prefix_cache.common_prefix", return_value=0):
         [cold], _ = await rig.run(job)
     with patch.object(rig.context, "share", wraps=rig.context.share) as share:
@@ -193,7 +193,7 @@ class Rig:
 
     async def generate(self, prompts, constraint=None, **fields):
         """Replies whose logprobs have been checked."""
-        sampling = Sampling(seed=1, logit_bias={END: -math.inf})
+        sampling = SamplingOptions(seed=1, logit_bias={END: -math.inf})
         job = Job(Prompts(prompts, constraint), sampling, logprobs=0, **fields)
         replies, totals = await self.run(job)
         for reply in replies:

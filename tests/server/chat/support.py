@@ -22,7 +22,7 @@ from gramserve.chat import (
 )
 from gramserve.chat.dialects import PastCall, write_calls
 from tests.server.scripted import CHATML, ScriptedTokenizer
-from tests.shared import SHARED, shared_path
+from tests.shared import shared_path
 from tests.walks import allowed_tokens
 
 # Each template, with the dialect that its model speaks and the text that ends its turn.
@@ -60,8 +60,7 @@ BELL = Tool("ring_bell", "Ring the bell")
 
 
 def template_source(name):
-    folder = "more-templates" if (SHARED / f"more-templates/{name}.jinja").exists() else "templates"
-    return shared_path(f"{folder}/{name}.jinja").read_text(encoding="utf-8")
+    return shared_path(f"templates/{name}.jinja").read_text(encoding="utf-8")
 
 
 def _refuse(message):

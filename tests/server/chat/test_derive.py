@@ -413,3 +413,22 @@ def test_a_prompt_may_open_the_answer_itself():
 def test_an_odd_template_puts_no_frame_around_plain_replies(source):
     dialect = chat_in(template=source).dialect
     assert (dialect.answer_opening, dialect.reasoning) == ("", None)
+
+
+@pytest.mark.parametrize("name", ["MiniMax-M1", "MiMo-VL"])
+def test_a_thought_is_read_where_only_the_model_knows_of_it(name):
+    parsed = Played(chat_of(name)).reply("<think>\nHm.\n</think>\n\n24")
+    assert (parsed.reasoning, parsed.content) == ("Hm.", "24")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("Qwen-Qwen3-0.6B", True),
+        ("HuggingFaceTB-SmolLM3-3B", True),
+        ("GLM-4.7-Flash", False),
+        ("openai-gpt-oss-120b", False),
+    ],
+)
+def test_a_thought_closes_on_a_new_line_unless_the_template_shows_otherwise(name, expected):
+    assert chat_of(name).dialect.reasoning.closes_on_new_line == expected

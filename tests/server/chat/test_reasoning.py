@@ -22,8 +22,6 @@ ON, OFF = {"enable_thinking": True}, {"enable_thinking": False}
         ("Qwen3.5-4B", OFF, "24"),
         ("GLM-4.7-Flash", {}, "Hm.</think>24"),
         ("GLM-4.7-Flash", OFF, "24"),
-        ("MiniMax-M1", {}, "<think>\nHm.\n</think>\n\n24"),
-        ("MiMo-VL", {}, "<think>\nHm.\n</think>\n\n24"),
         ("MiniMax-M2", {}, "Hm.\n</think>\n\n24"),
         ("deepseek-ai-DeepSeek-V3.1", {}, "24"),
         ("deepseek-ai-DeepSeek-V3.1", {"thinking": True}, "Hm.</think>24"),
@@ -48,19 +46,6 @@ def test_thinking_then_the_answer(name, kwargs, reply, constraint):
     assert played.allows(reply.replace("24", "many")) == (constraint is None)
     matcher = played.grammar.matcher()
     assert all(map(matcher.advance, played.vocabulary.encode(reply.encode())))
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("Qwen-Qwen3-0.6B", True),
-        ("HuggingFaceTB-SmolLM3-3B", True),
-        ("GLM-4.7-Flash", False),
-        ("openai-gpt-oss-120b", False),
-    ],
-)
-def test_a_thought_closes_on_a_new_line_unless_the_template_shows_otherwise(name, expected):
-    assert chat_for(name).dialect.reasoning.closes_on_new_line == expected
 
 
 def test_a_constrained_reply_cannot_end_inside_thinking():
