@@ -26,7 +26,7 @@ TOOLS = [
     tool("track_order", PARAMETERS["track_order"], description="Get the status of an order"),
 ]
 MARKER = re.compile(r"</?(think|tool_call|tool_response)>|<\|\w+\|>")
-BUDGET = 48
+BUDGET = 768  # ample: a model that is cut off in mid-sentence may think on in its answer
 SECONDS = 600  # a first prompt can take minutes on a small CPU
 
 
@@ -42,13 +42,13 @@ class Chat:
         if self.thinks:
             extra["reasoning_budget_tokens"] = BUDGET
         extra |= extra_body or {}
-        request = {"model": "local", "messages": messages, "temperature": 0, "max_tokens": 256}
+        request = {"model": "local", "messages": messages, "temperature": 0, "max_tokens": 1024}
         [choice] = self._complete(**request, **fields, extra_body=extra).choices
         message = choice.message
         reasoning = getattr(message, "reasoning_content", None) or ""
         calls = message.tool_calls or []
 
-        assert choice.finish_reason == ("tool_calls" if calls else "stop")
+        assert choice.finish_reason == ("tool_calls" if calls else "stop"), message
         assert not MARKER.search(message.content or "")
         assert "think>" not in reasoning
         assert self.thinks or not reasoning
@@ -69,7 +69,7 @@ class Chat:
         state = ChatCompletionStreamState()
         for chunk in self.client.chat.completions.create(stream=True, **request):
             state.handle_chunk(chunk)
-        return state.get_final_completion()
+        return state.current_completion_snapshot
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +138,8 @@ def test_parallel_calls_each_get_their_result(chat):
 
 @on_native_callers
 def test_a_required_call_is_made_though_none_is_needed(chat):
-    message = chat.ask([user("Good morning!")], tools=TOOLS, tool_choice="required")
+    one_call = {"tool_choice": "required", "parallel_tool_calls": False}  # or it may list cities
+    message = chat.ask([user("Good morning!")], tools=TOOLS, **one_call)
     assert message.tool_calls
     assert not message.content
 
