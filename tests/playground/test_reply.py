@@ -59,7 +59,7 @@ def test_it_says_when_nothing_was_constrained(playground):
 def test_the_end_of_thinking_is_no_trigger(visit, thinker):
     playground = visit(thinker.url)
     for answer, marked in [("no", []), ("", []), ("it is one", [" is"])]:
-        thinker.model.script = f"it is red\n</think>\n\n{answer}"
+        thinker.model.script = f"it is red</think>{answer}"  # as its template has it
         playground.run("triggers", source=" one")
         assert (playground.text("#thinking"), playground.text("#content")) == ("it is red", answer)
         assert playground.texts(".trigger") == marked
