@@ -14,9 +14,8 @@ from typing import Any, Protocol
 from grammask.automata import shortest
 from grammask.automata.counted import PLAINEST_FIRST
 from grammask.automata.symbols import Derivation, Finished, Rule, State, Symbol
+from grammask.automata.trail import BYTES, Trail, text_of
 from grammask.limits import spend
-
-_Text = tuple["_Text", int] | None  # linked backwards, so a step costs the same at any length
 
 _POINT, _ZERO = b".0"
 _SORTING = threading.Lock()
@@ -121,7 +120,7 @@ class Recorded(State):
         inner: State,
         seen: Sightings | None,
         rivals: int,
-        text: _Text = None,
+        text: Trail = None,
         equal: int = 0,
         has_point: bool = False,
     ) -> None:
@@ -156,7 +155,7 @@ class Recorded(State):
             return None
         seen = self._seen and self._seen.children.get(byte)
         equal = self._equal if byte == self._padding else 0
-        text, has_point = (self._text, byte), self._has_point or byte == _POINT
+        text, has_point = (self._text, BYTES[byte]), self._has_point or byte == _POINT
         return Recorded(self.slot, inner, seen, self.rivals, text, equal, has_point)
 
     def is_live(self) -> bool:
@@ -234,8 +233,4 @@ class Recorded(State):
         return [(ending, self.slot.after(self._word() + ending, end.follow()))]
 
     def _word(self) -> bytes:
-        backwards, text = bytearray(), self._text
-        while text:
-            text, byte = text
-            backwards.append(byte)
-        return bytes(backwards[::-1])
+        return text_of(self._text)

@@ -133,12 +133,12 @@ class OneOf(Rule):
 class Deferred(Rule):
     """A rule whose alternatives may refer to rules that do not exist yet, itself included."""
 
-    def __init__(self, alternatives: Callable[[], Alternatives]) -> None:
-        self._find_alternatives = alternatives
+    def __init__(self, given: Callable[[], Alternatives]) -> None:
+        self.given = given
         own(self)
 
     def expand(self) -> Alternatives:
-        return self._find_alternatives()
+        return self.given()
 
 
 class Repeated(Rule):

@@ -21,13 +21,12 @@ from itertools import islice
 
 from grammask.automata.counted import PLAINEST_FIRST
 from grammask.automata.symbols import Derivation, State, Symbol
+from grammask.automata.trail import BYTES, Trail, text_of
 from grammask.automata.words import WordTrie
 from grammask.limits import UNBOUNDED, current_arena, spend
 
-_Text = tuple["_Text", bytes] | None  # linked backwards, so a step costs the same at any length
 _PLENTY = 1 << 20
 _GLANCE_WIDTH, _GLANCE_DEPTH = 16, 256  # states at each length, and bytes
-_BYTES = [bytes([byte]) for byte in range(256)]
 
 
 @dataclass(eq=False)
@@ -48,7 +47,7 @@ class UnusedWords:
         """None if every word is used."""
         return self.state(self.inner, self.used, None, 0)
 
-    def state(self, inner: State, used: WordTrie | None, text: _Text, size: int) -> Unused | None:
+    def state(self, inner: State, used: WordTrie | None, text: Trail, size: int) -> Unused | None:
         if used and not self.has_unused(inner, used):
             return None
         return Unused(self, inner, used, text, size)
@@ -102,7 +101,7 @@ class Unused(State):
     """`used` holds the used words that begin with the text so far, if there are any."""
 
     def __init__(
-        self, words: UnusedWords, inner: State, used: WordTrie | None, text: _Text, size: int
+        self, words: UnusedWords, inner: State, used: WordTrie | None, text: Trail, size: int
     ) -> None:
         self.words, self.inner, self.used = words, inner, used
         self._text, self._size = text, size
@@ -114,7 +113,7 @@ class Unused(State):
         if inner is None:
             return None
         used = self.used and self.used.children.get(byte)
-        return self.words.state(inner, used, (self._text, _BYTES[byte]), self._size + 1)
+        return self.words.state(inner, used, (self._text, BYTES[byte]), self._size + 1)
 
     def inside(self, text: bytes) -> Unused | None:
         inner, used = self.inner.inside(text), self.used
@@ -168,11 +167,7 @@ class Unused(State):
         return [(ending, self.words.closing or self.words.follow(self._word() + ending))]
 
     def _word(self) -> bytes:
-        backwards, text = [], self._text
-        while text:
-            text, piece = text
-            backwards.append(piece)
-        return b"".join(reversed(backwards))
+        return text_of(self._text)
 
 
 def has_plenty(lexeme: State, enough: int = _PLENTY) -> bool:

@@ -7,11 +7,10 @@ Taken from the top down, each "(" of a language with twenty levels of precedence
 twenty, once for each rule that an expression can start there. This way it pushes one symbol.
 """
 
-from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 
-from grammask.automata.symbols import Alternatives, OneOf, Rule, Symbol
-from grammask.limits import own, spend
+from grammask.automata.symbols import Alternatives, Deferred, OneOf, Symbol
+from grammask.limits import spend
 
 # Up to here a rule stays as it is, since its callers then meet on the same stacks and share masks.
 _FEW_RULES = 8
@@ -19,13 +18,7 @@ _FEW_RULES = 8
 _Row = tuple[Symbol, ...]
 
 
-class LeftCorners(Rule):
-    """`given` is asked only later, so it may refer to this rule."""
-
-    def __init__(self, given: Callable[[], Alternatives]) -> None:
-        self.given = given
-        own(self)
-
+class LeftCorners(Deferred):
     def short_derivations(self) -> Alternatives:
         return self.given()
 

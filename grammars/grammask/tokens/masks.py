@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
-from grammask.automata.parser import Stack, Threads
+from grammask.automata.parser import Stack, Threads, can_end
 from grammask.limits import spend
 from grammask.tokens import kernels
 from grammask.tokens.kernels import Ints
@@ -86,7 +86,6 @@ class Masks:
         tokens: list[int] = []
         doubtful: list[int] = []
         by_text, by_id = [], []
-        can_end = False
         for state, stack in threads:
             first = self._scan(state, self._common.trie.root, stack.is_end)
             scans = [first, *self._scans_beyond(first, stack)] if first.exits else [first]
@@ -98,11 +97,9 @@ class Masks:
                     by_text.append(scan.mask)
                 if scan.by_id is not None:
                     by_id.append(scan.by_id)
-            if state.accepting and stack.push(state.follow()).closure[1]:
-                can_end = True
         if self._reserved:
             tokens = [token for token in tokens if token not in self._reserved]
-        if can_end:
+        if can_end(threads):
             tokens += self._common.eos_ids
 
         bits = self._common.bits.joined(by_text, self._reserved, by_id)
