@@ -67,6 +67,7 @@ def serve(
     api_key: Annotated[str | None, _flag("api_key")] = None,
     allow_origin: Annotated[list[str] | None, _flag("allow_origin")] = None,
     max_queue: Annotated[int | None, _flag("max_queue")] = None,
+    store: Annotated[Path | None, _flag("store")] = None,
     drain_seconds: Annotated[float | None, _flag("drain_seconds")] = None,
     log_level: Annotated[str | None, _flag("log_level")] = None,
 ) -> None:

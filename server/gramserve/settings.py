@@ -72,6 +72,9 @@ class Settings(ModelSettings):
     allow_origin: Annotated[list[str], NoDecode] = Field(
         [], description="Origins whose web pages may call, comma-separated; * is any."
     )
+    store: Path | None = Field(
+        None, description="A SQLite file in which stored responses outlive the process."
+    )
     drain_seconds: float = Field(
         30, ge=0, allow_inf_nan=False, description="How long running requests get after SIGTERM."
     )

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import grammask
 from gramserve.errors import JobError
+
+
+# Models know only functions, so a custom tool is shown as one with this single argument.
+INPUT = "input"
 
 
 class ChatError(JobError):
@@ -24,6 +29,10 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON text, as clients replay it
+
+    @classmethod
+    def custom(cls, id: str, name: str, text: str) -> ToolCall:
+        return cls(id, name, json.dumps({INPUT: text}, ensure_ascii=False))
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,8 @@ class Tool:
     description: str = ""
     parameters: Mapping[str, Any] | None = None  # a JSON Schema; None takes no arguments
     strict: bool = False
+    # Makes it a custom tool: a call is one text that obeys this, and its deltas are that text.
+    input: grammask.Regex | grammask.Lark | grammask.FreeText | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,8 @@ class Conversation:
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     reasoning_effort: str | None = None  # "none" turns thinking off
     thinking_budget: int | None = None  # in tokens; 0 turns thinking off
+    continues: bool = False  # the last message is the assistant's, and the start of the reply
+    truncates: bool = False  # the oldest messages give way when the context is too small
 
     @property
     def wants_thinking(self) -> bool | None:

@@ -48,6 +48,9 @@ class Job:
     n: int = 1  # choices for each prompt
     max_tokens: int | None = None  # None: until the context is full
     stop: tuple[str, ...] = ()
+    stop_tokens: tuple[int, ...] = ()
+    ignore_eos: bool = False
+    echo: bool = False  # for `Prompts`: each choice begins with its prompt
     on_limit: Literal["truncate", "close"] = "truncate"
     logprobs: int | None = None  # None: off; otherwise how many alternatives to list
     trace: bool = False
@@ -70,6 +73,7 @@ class Start:
     model: str
     created: int
     choices: int  # n, times the number of prompts
+    prompt_tokens: int
     warnings: tuple[Remark, ...]  # where the reply may break its constraint as it is written
     notes: tuple[Remark, ...]  # valid replies that will not be written; keywords that ask nothing
     sampling: Sampling  # the job's options, over the model's defaults
@@ -95,6 +99,7 @@ class Piece:
     tokens: list[engine.Token] = field(default_factory=list)  # with logprobs or a trace
     finish_reason: FinishReason | None = None
     confidence: list[Confidence] | None = None
+    stop: str | None = None  # the stop string that ended it
 
     def content(self) -> str:
         return "".join(d.text for d in self.deltas if isinstance(d, chat.ContentDelta))
@@ -116,6 +121,7 @@ class Piece:
         self.deltas += later.deltas
         self.tokens += later.tokens
         self.finish_reason, self.confidence = later.finish_reason, later.confidence
+        self.stop = later.stop
 
 
 @dataclass(frozen=True)

@@ -123,6 +123,7 @@ class Runtime:
                     self.name,
                     int(time.time()),
                     len(streams) * job.n,
+                    sum(map(len, plan.prompts)),
                     _placed(grammar.warnings if grammar else (), job, plan.turn),
                     _placed(_few(grammar.notes) if grammar else (), job, plan.turn),
                     job.sampling.over(self.sampling),
@@ -152,6 +153,12 @@ class Runtime:
                 if error.code != "queue_full":
                     raise
             await anyio.sleep(_RETRY_SECONDS)
+
+    async def count_tokens(self, conversation: chat.Conversation, request_bytes: int = 0) -> int:
+        """The length of the prompt, whether or not it would fit. Raises `JobError`."""
+        return await self.workers.run(
+            lambda: len(self.chat.prepare(conversation).tokens), request_bytes
+        )
 
     def _plan(self, job: Job) -> _Plan:
         if isinstance(job.source, chat.Conversation):
