@@ -14,8 +14,8 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.serving.client import Client
-from gramserve.backend.load import DEFAULT_CONTEXT
 
+CONTEXT = 8192  # stated, since the two servers' defaults differ
 F16_BYTES = 2
 
 
@@ -27,6 +27,7 @@ def serving(model: Path, threads: int, peer: Path | None = None) -> Iterator[str
     url = f"http://127.0.0.1:{port}"
     command = [peer] if peer else [Path(sys.executable).with_name("gramserve"), "serve"]
     flags = ["--model", model, "--threads", str(threads), "--port", str(port)]
+    flags += ["--ctx-size" if peer else "--context", str(CONTEXT)]
     with subprocess.Popen([*command, *flags]) as process:
         try:
             _wait_until_ready(url, process)
@@ -68,5 +69,5 @@ def memory(model: Path) -> dict[str, int]:
     return {
         "peak": peak if sys.platform == "darwin" else 1024 * peak,
         "model": model.stat().st_size,
-        "kv_cache": cell * min(DEFAULT_CONTEXT, size("context_length")),
+        "kv_cache": cell * min(CONTEXT, size("context_length")),
     }
