@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import grammask
-from gramserve.errors import JobError
+from gramserve.errors import JobError, JobErrorCode
 
 
 # Models know only functions, so a custom tool is shown as one with this single argument.
@@ -18,8 +18,14 @@ INPUT = "input"
 class ChatError(JobError):
     """A conversation or a template that cannot be used."""
 
-    def __init__(self, message: str, part: str | None = None) -> None:
-        super().__init__("invalid_value", message, part)
+    def __init__(
+        self,
+        message: str,
+        part: str | None = None,
+        index: int | None = None,
+        code: JobErrorCode = "invalid_value",
+    ) -> None:
+        super().__init__(code, message, part, index)
 
 
 @dataclass(frozen=True)

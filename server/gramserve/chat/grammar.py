@@ -174,8 +174,8 @@ def _with_fewer_layouts(dialect: Dialect, tools: int) -> Dialect:
 
 
 def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, grammask.JsonSchema]:
-    offered: dict[str, Tool] = {}
-    for tool in conversation.tools:
+    offered: dict[str, int] = {}
+    for index, tool in enumerate(conversation.tools):
         if not _TOOL_NAME.fullmatch(tool.name):
             raise ChatError(
                 f"The tool name {tool.name[:MAX_NAME_LENGTH]!r} must have 1 to {MAX_NAME_LENGTH} "
@@ -184,7 +184,7 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
             )
         if tool.name in offered:
             raise ChatError(f"Two tools are named {tool.name!r}.", "tools")
-        offered[tool.name] = tool
+        offered[tool.name] = index
 
     names = tuple(offered) if conversation.allowed_tools is None else conversation.allowed_tools
     for name in names:
@@ -199,11 +199,11 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
     is_fixed = isinstance(notation, grammask.BareKeys)  # never written with whitespace
     return {
         name: grammask.JsonSchema(
-            _object_schema(offered[name], options),
+            _object_schema(conversation.tools[offered[name]], offered[name], options),
             whitespace=(None if is_fixed else options.whitespace) or dialect.calls.whitespace,
             key_order=options.key_order,
             extra_keys=options.extra_keys,
-            strict=offered[name].strict,
+            strict=conversation.tools[offered[name]].strict,
             notation=notation,
         )
         for name in names
@@ -218,7 +218,7 @@ _OTHER_KEYS = {  # keywords that can ask for a key which is not under `propertie
 }
 
 
-def _object_schema(tool: Tool, options: ArgumentOptions) -> dict[str, Any]:
+def _object_schema(tool: Tool, index: int, options: ArgumentOptions) -> dict[str, Any]:
     """The tool's parameters, narrowed to objects: clients can pass nothing else to a function."""
     if not tool.parameters:
         return {"type": "object", "properties": {}, "additionalProperties": False}
@@ -233,7 +233,8 @@ def _object_schema(tool: Tool, options: ArgumentOptions) -> dict[str, Any]:
         return schema | {"type": "object"}
     if isinstance(kind, str) and kind not in _OTHER_TYPES and isinstance(parts, list):
         return schema | {"allOf": [*parts, {"type": "object"}]}  # grammask judges `dict` and such
-    raise ChatError(f"The parameters of {tool.name!r} must have the type 'object'.", "tools")
+    message = f"The parameters of {tool.name!r} must have the type 'object'."
+    raise ChatError(message, "tools", index, "constraint_unsatisfiable")
 
 
 def reply_constraint(spec: ReplySpec) -> grammask.Constraint | None:
