@@ -13,6 +13,8 @@ STOP_STRINGS = 64
 STOP_CHARACTERS = 1024
 TRIGGERS = 256
 TOP_LOGPROBS = 20
+STOP_TOKENS = 256
+UNKNOWN_FIELDS = 64
 
 # All open requests together. Past a limit on bytes, only large ones are refused.
 PREPARING = 256  # requests whose prompt or constraint is not ready for the engine yet

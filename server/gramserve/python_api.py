@@ -29,7 +29,7 @@ from gramserve.protocols import replies
 from gramserve.protocols.body import parse_body
 from gramserve.protocols.chat import ChatRequest, ChatWriter
 from gramserve.protocols.chat.reply import ChatChoice, ChunkChoice
-from gramserve.protocols.errors import RequestError, invalid
+from gramserve.protocols.errors import Remark, RequestError, invalid
 from gramserve.settings import ModelSettings
 
 __all__ = ["Choice", "Event", "LoadError", "Model", "Reply", "RequestError", "ToolCall", "load"]
@@ -55,7 +55,7 @@ class ToolCall:
     index: int
     id: str
     name: str
-    arguments: str  # JSON text
+    arguments: str  # JSON text; of a custom tool, its input
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class Reply(Choice):
     choices: tuple[Choice, ...] = field(repr=False)
     usage: replies.Usage = field(repr=False)
     timings: replies.Timings = field(repr=False)
-    warnings: list[replies.Remark]
-    notes: list[replies.Remark]
+    warnings: list[Remark]
+    notes: list[Remark]
 
 
 @dataclass(frozen=True)
@@ -242,6 +242,8 @@ class _Call:
         self._request = parse_body(_as_body(fields), ChatRequest)
         if self._request.stream:
             raise invalid("stream", "call the model's `stream` method instead")
+        if self._request.functions:
+            raise invalid("functions", "give them as `tools`")
         self._job = self._request.job()
         self._schema_class = _schema_class(fields)
         self._id = secrets.token_hex(12)
@@ -283,7 +285,7 @@ class _Call:
 
     def _choice(self, choice: ChatChoice) -> Choice:
         message, reason = choice["message"], choice["finish_reason"]
-        assert reason is not None
+        assert reason is not None and reason != "function_call"
         calls = _tool_calls(message.get("tool_calls", ()))
         is_whole = not calls and (reason == "stop" or self._job.on_limit == "close")
         parse = self._schema_class.model_validate_json if self._schema_class else json.loads
@@ -303,6 +305,7 @@ class _Call:
 
 def _event(choice: ChunkChoice, reply: Reply | None) -> Event:
     delta: dict[str, Any] = choice["delta"]
+    assert choice["finish_reason"] != "function_call"
     return Event(
         choice=choice["index"],
         text=delta.get("content", ""),
@@ -314,15 +317,13 @@ def _event(choice: ChunkChoice, reply: Reply | None) -> Event:
 
 
 def _tool_calls(calls: Iterable[Mapping[str, Any]]) -> tuple[ToolCall, ...]:
-    return tuple(
-        ToolCall(
-            index=call.get("index", index),
-            id=call.get("id", ""),
-            name=call["function"].get("name", ""),
-            arguments=call["function"]["arguments"],
-        )
-        for index, call in enumerate(calls)
-    )
+    return tuple(_tool_call(index, call) for index, call in enumerate(calls))
+
+
+def _tool_call(index: int, call: Mapping[str, Any]) -> ToolCall:
+    called = call.get("function") or call["custom"]
+    text = called["arguments"] if "function" in call else called["input"]
+    return ToolCall(call.get("index", index), call.get("id", ""), called.get("name", ""), text)
 
 
 def _as_body(fields: Mapping[str, Any]) -> bytes:

@@ -1,8 +1,8 @@
 """The ASGI app: its middleware, and every route."""
 
-from collections.abc import AsyncGenerator, Callable, Collection
+from collections.abc import Collection
 from importlib.metadata import version
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -14,31 +14,21 @@ from starlette.middleware.cors import CORSMiddleware
 from typing_extensions import TypedDict
 
 from gramserve.http.access import AccessControl
-from gramserve.http.bodies import JsonRoute, event_stream, json_reply
+from gramserve.http.bodies import JsonRoute, json_reply
 from gramserve.http.context import ContextMiddleware, RequestContext
+from gramserve.http.generating import ALSO_STREAMS, generate
 from gramserve.http.metrics import Metrics
 from gramserve.http.playground import Playground
 from gramserve.protocols import chat, completions, responses, tokens
 from gramserve.protocols.errors import ErrorBody, RequestError
-from gramserve.protocols.fields import GenerationFields
-from gramserve.protocols.replies import Writer
-from gramserve.runtime import Event, Runtime
 from gramserve.runtime import Health as Status
+from gramserve.runtime import Runtime
 from gramserve.settings import Settings
 
 _OPEN_PATHS = frozenset({"/health", "/openapi.json"})  # need no API key
 
-Body = TypeVar("Body", bound=GenerationFields)
-
 # One route with both methods would stand in the OpenAPI document twice, under one name.
 _HEAD_TOO: dict[str, Any] = {"methods": ["GET", "HEAD"], "include_in_schema": False}
-# For the OpenAPI document of a route that can stream.
-_ALSO_STREAMS: dict[int | str, dict[str, Any]] = {
-    200: {
-        "description": "The reply or, with `stream`, its parts as server-sent events.",
-        "content": {"text/event-stream": {}},
-    }
-}
 
 
 class Prompt(TypedDict):
@@ -90,51 +80,29 @@ def create_app(runtime: Runtime, settings: Settings) -> FastAPI:
     }
     # `AccessControl` enforces the key. This only declares it in the OpenAPI document.
     security = [Depends(HTTPBearer(auto_error=False))] if api_key else []
-    for router in (
-        _generating(runtime),
-        _utilities(runtime),
-        _status(runtime, metrics),
-    ):
+    for router in (_generating(runtime), _models(runtime)):
+        app.include_router(router, prefix="/v1", responses=errors, dependencies=security)
+        app.include_router(router, include_in_schema=False)  # for a base URL without /v1
+    for router in (_utilities(runtime), _metrics(metrics)):
         app.include_router(router, responses=errors, dependencies=security)
     app.include_router(_health(runtime))
     return app
 
 
 def _generating(runtime: Runtime) -> APIRouter:
-    """Each route makes a job of its request, and writes the events its own way."""
-    router = APIRouter(prefix="/v1", route_class=JsonRoute, responses=_ALSO_STREAMS)
-
-    async def generate(
-        body: Body, request: Request, new_writer: Callable[[Body, str], Writer]
-    ) -> Response:
-        context = RequestContext.of(request)
-        with body.naming_errors():
-            started = await runtime.start(await context.work(body.job), context.body_bytes)
-        generation = context.cleanup.enter_context(started)
-
-        async def events() -> AsyncGenerator[Event]:
-            with body.naming_errors():
-                async for event in generation.events():
-                    context.note(event)
-                    yield event
-
-        writer = new_writer(body, context.id)
-        if body.stream:
-            return event_stream(context, events(), writer)
-        collected = [event async for event in events()]
-        return await json_reply(context, lambda: writer.whole(collected))
+    router = APIRouter(route_class=JsonRoute, responses=ALSO_STREAMS)
 
     @router.post("/chat/completions", response_model=chat.ChatCompletion)
     async def create_chat_completion(body: chat.ChatRequest, request: Request) -> Response:
-        return await generate(body, request, chat.ChatWriter)
+        return await generate(runtime, body, request, chat.ChatWriter)
 
     @router.post("/completions", response_model=completions.TextCompletion)
     async def create_completion(body: completions.CompletionRequest, request: Request) -> Response:
-        return await generate(body, request, completions.CompletionWriter)
+        return await generate(runtime, body, request, completions.CompletionWriter)
 
     @router.post("/responses", response_model=responses.Response)
     async def create_response(body: responses.ResponseRequest, request: Request) -> Response:
-        return await generate(body, request, responses.ResponseWriter)
+        return await generate(runtime, body, request, responses.ResponseWriter)
 
     return router
 
@@ -164,7 +132,7 @@ def _utilities(runtime: Runtime) -> APIRouter:
     return router
 
 
-def _status(runtime: Runtime, recorded: Metrics) -> APIRouter:
+def _models(runtime: Runtime) -> APIRouter:
     router = APIRouter()
     model: Model = {
         "id": runtime.name,
@@ -174,22 +142,28 @@ def _status(runtime: Runtime, recorded: Metrics) -> APIRouter:
         "max_model_len": runtime.engine.context_size,
     }
 
+    @router.get("/models")
+    @router.api_route("/models", **_HEAD_TOO)
+    @router.api_route("/models/", **_HEAD_TOO)
+    async def list_models() -> Models:
+        return {"object": "list", "data": [model]}
+
+    @router.get("/models/{name:path}")
+    @router.api_route("/models/{name:path}", **_HEAD_TOO)
+    async def retrieve_model(name: str) -> Model:
+        """Any name reaches the loaded model."""
+        return model
+
+    return router
+
+
+def _metrics(recorded: Metrics) -> APIRouter:
+    router = APIRouter()
+
     @router.get("/metrics", response_class=PlainTextResponse)
     @router.api_route("/metrics", **_HEAD_TOO)
     async def metrics() -> Response:
         return Response(generate_latest(recorded.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    @router.get("/v1/models")
-    @router.api_route("/v1/models", **_HEAD_TOO)
-    @router.api_route("/v1/models/", **_HEAD_TOO)
-    async def list_models() -> Models:
-        return {"object": "list", "data": [model]}
-
-    @router.get("/v1/models/{name:path}")
-    @router.api_route("/v1/models/{name:path}", **_HEAD_TOO)
-    async def retrieve_model(name: str) -> Model:
-        """Any name reaches the loaded model."""
-        return model
 
     return router
 

@@ -26,6 +26,7 @@ from gramserve.runtime import Event
 _GZIP_MAGIC = b"\x1f\x8b"
 _TOKEN_LIST_DEPTH = 6  # output[0].content[0].logprobs is the deepest
 _ITEMS_AT_ONCE = 1000
+_SILENT_SECONDS = 5.0
 
 
 class JsonRoute(APIRoute):
@@ -135,9 +136,9 @@ def event_stream(
 
     async def encoded() -> AsyncIterator[ServerSentEvent]:
         try:
-            async with aclosing(events):
-                async for event in events:
-                    for payload in writer.stream(event):
+            async with aclosing(_with_silences(events)) as timed:
+                async for event in timed:
+                    for payload in writer.stream(event) if event else [writer.keep_alive()]:
                         yield encode(payload)
         except Exception as cause:
             for payload in writer.failure(context.fail(cause)):
@@ -149,3 +150,18 @@ def event_stream(
     return EventSourceResponse(
         encoded(), sep="\n", send_timeout=limits.STALLED_SECONDS, shutdown_grace_period=math.inf
     )
+
+
+async def _with_silences(events: AsyncGenerator[Event]) -> AsyncGenerator[Event | None]:
+    """The events, and None each time that a while has passed without one."""
+    yield await anext(events)  # the start, which is ready
+    while True:
+        coming = asyncio.ensure_future(anext(events, None))
+        try:
+            while not (await asyncio.wait([coming], timeout=_SILENT_SECONDS))[0]:
+                yield None
+        finally:
+            coming.cancel()
+        if (event := coming.result()) is None:
+            return
+        yield event

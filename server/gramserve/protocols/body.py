@@ -22,6 +22,7 @@ from gramserve.protocols.errors import RequestError, field_path, invalid, unsupp
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_PROSE_FIELDS = ("messages", "input", "prompt", "instructions", "system")
 _TOO_DEEP = f"JSON is nested more than {limits.JSON_DEPTH} levels deep"
 
 _counts = ContextVar[list[int]]("counts")
@@ -83,8 +84,7 @@ def parse_json(text: str) -> Any:
         raise BadJson(_TOO_DEEP) from None
     except ValueError as error:
         raise BadJson(f"not valid JSON: {error}") from None
-    _check(value, depth=0)
-    return value
+    return _checked(value, depth=0, is_prose=False)
 
 
 def _decimal(text: str) -> float:
@@ -92,10 +92,13 @@ def _decimal(text: str) -> float:
     return float(text) if is_exact else WrittenFloat(text)
 
 
-def _check(value: Any, depth: int) -> None:
+def _checked(value: Any, depth: int, is_prose: bool) -> Any:
+    """Agents cut text in mid-character. Prose can do without the half; a constraint cannot."""
     if isinstance(value, str):
         if not value.isascii() and _SURROGATE.search(value):
-            raise BadJson("text holds a lone surrogate, which is half of a character")
+            if not is_prose:
+                raise BadJson("text holds a lone surrogate, which is half of a character")
+            return _SURROGATE.sub("\ufffd", value)
     elif isinstance(value, float):
         if not math.isfinite(value):
             raise BadJson("a number must be finite")
@@ -104,14 +107,17 @@ def _check(value: Any, depth: int) -> None:
     elif isinstance(value, (dict, list)):
         if depth >= limits.JSON_DEPTH:
             raise BadJson(_TOO_DEEP)
-        if isinstance(value, dict):
-            _check("".join(value), depth)
+        if isinstance(value, dict) and not "".join(value).isascii():
+            value = {_checked(key, depth, is_prose): member for key, member in value.items()}
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            describes = key == "description" and isinstance(member, str)
+            holds_prose = is_prose or describes or (not depth and key in _PROSE_FIELDS)
             try:
-                _check(member, depth + 1)
+                value[key] = _checked(member, depth + 1, holds_prose)
             except BadJson as error:
                 error.steps.insert(0, key)
                 raise
+    return value
 
 
 def _check_digits(number: str) -> None:

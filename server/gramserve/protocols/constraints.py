@@ -18,6 +18,7 @@ from gramserve.protocols.formats import (
     SchemaFormat,
     TagFormat,
 )
+from gramserve.protocols.tolerance import Lenient
 
 # Narrower than grammask's defaults, because a fixed layout forces more tokens.
 _REPLY_DEFAULTS: dict[str, Any] = {
@@ -118,7 +119,19 @@ def _either_grammar(param: str, source: str | None) -> _Spelling:
     return _Spelling(param, "lark" if _LARK_START.match(source or "") else "grammar", source)
 
 
-class ConstraintFields(Closed):
+def _narrowed_to_objects(spelling: _Spelling) -> list[_Spelling]:
+    """JSON mode beside a schema asks for both. Empty if the two cannot be one constraint."""
+    if spelling.kind != "json_schema" or spelling.source.json_schema is False:
+        return []
+    schema = {} if spelling.source.json_schema is True else spelling.source.json_schema
+    types = schema.get("type", "object")
+    if "object" not in (types if isinstance(types, list) else [types]):
+        return []
+    narrowed = spelling.source.model_copy(update={"json_schema": schema | {"type": "object"}})
+    return [spelling._replace(source=narrowed)]
+
+
+class ConstraintFields(Lenient):
     regex: str | None = None
     choice: Texts | None = None
     json_schema: AnySchema | None = None
@@ -179,7 +192,10 @@ class ConstraintFields(Closed):
         return f"triggers[{index}]" if index < ours else f"grammar_triggers[{index - ours}]"
 
     def _given(self) -> list[_Spelling]:
-        return [spelling for spelling in self._spellings() if spelling.source is not None]
+        given = [spelling for spelling in self._spellings() if spelling.source is not None]
+        if len(given) == 2 and self.format()[1] == ObjectFormat(type="json_object"):
+            return _narrowed_to_objects(given[1]) or given
+        return given
 
     def _spellings(self) -> Iterator[_Spelling]:
         param, response_format = self.format()

@@ -1,40 +1,75 @@
-"""What the chat and Responses APIs share in a conversation: content, tools and thinking."""
+"""What the conversational protocols share: messages' content, and the conversation's options."""
 
-import json
-import re
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from gramserve import limits
-from gramserve.protocols.body import JsonObject, Open, count_values
-from gramserve.protocols.fields import GenerationFields
-from gramserve.protocols.formats import unwrapped
+from gramserve.protocols.body import Open
+from gramserve.protocols.errors import Remark, invalid, warning
+from gramserve.protocols.thinking import ThinkingFields
+from gramserve.protocols.tools import ToolChoice
 from gramserve.runtime import ArgumentOptions, Conversation, Message, Tool
 
-ToolMode = Literal["auto", "required", "none"]
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-
-_PARAMETERS_ELSEWHERE = ("input_schema", "inputSchema")  # as Anthropic and MCP name them
-_NOT_FOR_CALLS = re.compile("description|output|response|result|return|_?meta")
+_IMAGES = ("image", "image_url", "input_image")
 
 
 class TextPart(Open):
-    type: Literal["text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal"]
+    type: Literal[
+        "text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal", "thinking"
+    ]
     text: str
 
     @model_validator(mode="before")
     @classmethod
-    def _refusal_is_text(cls, data: Any) -> Any:
-        is_refusal = isinstance(data, dict) and data.get("type") == "refusal"
-        return {"type": "refusal", "text": data.get("refusal")} if is_refusal else data
+    def _find_text(cls, data: Any) -> Any:
+        """Some kinds have their text under their own name, or have none that we can read."""
+        match data:
+            case {"type": "thinking", "thinking": list(chunks)}:  # Mistral's
+                texts = (chunk.get("text") for chunk in chunks if isinstance(chunk, dict))
+                return {"type": "thinking", "text": "".join(t for t in texts if isinstance(t, str))}
+            case {"type": "thinking" | "reasoning" | "redacted_thinking"}:
+                return {"type": "thinking", "text": data.get("thinking") or data.get("text") or ""}
+            case {"type": "refusal"}:
+                return {"type": "refusal", "text": data.get("refusal")}
+        return data
 
 
 Content = str | Annotated[list[TextPart], Field(fail_fast=True)]
 
 
 def text_of(content: Content) -> str:
-    return content if isinstance(content, str) else "\n".join(part.text for part in content)
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.text for part in content if part.type != "thinking")
+
+
+def thinking_of(content: Content) -> str:
+    parts = [] if isinstance(content, str) else content
+    return "\n".join(part.text for part in parts if part.type == "thinking" and part.text)
+
+
+_IMAGE_NOTE = TextPart(type="text", text="[An image was here. This model cannot see images.]")
+
+
+def images_as_notes(result: Any) -> Any:
+    """For a tool's result. It stays in the history, so a refusal would end the conversation."""
+    if not isinstance(result, list):
+        return result
+    return [
+        _IMAGE_NOTE if isinstance(part, dict) and part.get("type") in _IMAGES else part
+        for part in result
+    ]
+
+
+Result = Annotated[Content, BeforeValidator(images_as_notes)]
+
+
+def unseen_images(param: str, result: Content) -> Iterator[Remark]:
+    for index, part in enumerate([] if isinstance(result, str) else result):
+        if part is _IMAGE_NOTE:
+            yield warning(f"{param}[{index}]", "the model reads only text, and was given a note in place of this image")
 
 
 def _few_parts(messages: Any) -> Any:
@@ -49,87 +84,43 @@ def _few_parts(messages: Any) -> Any:
 FEW_PARTS = BeforeValidator(_few_parts)
 
 
-def _as_text(value: Any) -> Any:
-    if isinstance(value, str):
-        count_values(value)  # it is parsed for the template
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
-
-
-Arguments = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | JsonObject)]
-
-
-Parameters = Annotated[
-    JsonObject, BeforeValidator(unwrapped, json_schema_input_type=JsonObject | str)
-]
-
-
-def refuse_stray_schema(tool: JsonObject) -> None:
-    """For a tool that has no `parameters`."""
-    for name, value in tool.items():
-        if name == "properties" or (_is_schema(value) and not _NOT_FOR_CALLS.match(name)):
-            raise ValueError(f"{name[:60]!r} holds a schema; put it in the function's 'parameters'")
-
-
-def _is_schema(value: Any) -> bool:
-    if isinstance(value, str):
-        return value.lstrip().startswith("{") and '"properties"' in value
-    return isinstance(value, dict) and not value.keys().isdisjoint({"properties", "$ref"})
-
-
-class Function(Open):
-    name: str = Field(min_length=1)
-    description: str = ""
-    parameters: Parameters | None = None
-    strict: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _find_parameters(cls, data: Any) -> Any:
-        """Unknown keys pass, but a schema under one would leave the tool with no arguments."""
-        if not isinstance(data, dict) or data.get("parameters"):
-            return data
-        for name in _PARAMETERS_ELSEWHERE:
-            if data.get(name) is not None:
-                return data | {"parameters": data[name]}
-        refuse_stray_schema(data)
-        return data
-
-    def tool(self) -> Tool:
-        return Tool(self.name, self.description, self.parameters, self.strict)
-
-
-class ToolChoice(NamedTuple):
-    mode: ToolMode
-    names: tuple[str, ...] | None = None  # None allows every tool
-    once: bool = False
-
-
-class ConversationFields(GenerationFields):
+class ConversationFields(ThinkingFields):
     parallel_tool_calls: bool = True
-    chat_template_kwargs: JsonObject = Field({})
-    reasoning_budget_tokens: int = Field(-1, ge=-1, description="-1 sets no budget.")
     describe_schema: bool | None = Field(
         None, description="Show the model the whole schema, or nothing. By default, an outline."
     )
+    continue_final_message: bool = Field(
+        False, description="The last message, the assistant's, is the start of the reply."
+    )
+    add_generation_prompt: bool = Field(
+        True, description="False only beside continue_final_message, where it has no effect."
+    )
+
+    def conversation(self) -> Conversation:
+        """Raises `RequestError` for fields that do not go together."""
+        raise NotImplementedError
 
     def _conversation(
-        self,
-        messages: list[Message],
-        functions: list[Function],
-        choice: ToolChoice,
-        effort: Effort | None,
+        self, messages: list[Message], tools: list[Tool], choice: ToolChoice
     ) -> Conversation:
-        budget = self.reasoning_budget_tokens
+        if not (self.add_generation_prompt or self.continue_final_message):
+            cause = "false needs continue_final_message, or the model has no turn to write in"
+            raise invalid("add_generation_prompt", cause, "unsupported_parameter")
+        if self.continue_final_message and messages[-1].role != "assistant":
+            raise invalid("continue_final_message", "the last message is not the assistant's")
+        switch = self.thinking_switch()
+        switches = {} if switch is None else {"enable_thinking": switch}
         return Conversation(
             messages=tuple(messages),
-            tools=tuple(function.tool() for function in functions),
+            tools=tuple(tools),
             tool_choice=choice.mode,
             allowed_tools=choice.names,
             parallel_tool_calls=self.parallel_tool_calls and not choice.once,
             argument_options=ArgumentOptions(**self.layout()),
             constraint=self.constraint(),
             describe_schema=self.describe_schema,
-            template_kwargs=self.chat_template_kwargs,
-            reasoning_effort=effort,
-            thinking_budget=None if budget == -1 else budget,
+            template_kwargs=self.chat_template_kwargs | switches,
+            reasoning_effort=self.thinking_effort(),
+            thinking_budget=self.thinking_tokens(),
+            continues=self.continue_final_message,
         )

@@ -1,4 +1,4 @@
-"""Errors in OpenAI's shape. Whatever goes wrong in a request leaves as a `RequestError`."""
+"""Errors in OpenAI's shape, and warnings. Whatever goes wrong leaves as a `RequestError`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,6 +23,14 @@ class ErrorDetail(TypedDict):
 
 class ErrorBody(TypedDict):
     error: ErrorDetail
+
+
+class Remark(TypedDict):
+    """A warning that a field or keyword is not obeyed as it is written, or a note on one."""
+
+    message: str
+    param: str | None
+    location: str | int | None
 
 
 class RequestError(Exception):
@@ -68,6 +76,10 @@ def invalid(
 
 def unsupported(param: str, cause: str) -> RequestError:
     return invalid(param, cause, "unsupported_parameter")
+
+
+def warning(param: str, cause: str) -> Remark:
+    return {"message": cause, "param": param, "location": None}
 
 
 def field_path(steps: Sequence[str | int]) -> str:

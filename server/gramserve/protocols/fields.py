@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from gramserve import limits
 from gramserve.errors import JobError
-from gramserve.protocols.body import Open, allow_nulls
+from gramserve.protocols.body import TokenId, allow_nulls
 from gramserve.protocols.constraints import ConstraintFields
 from gramserve.protocols.errors import RequestError, invalid, unsupported
+from gramserve.protocols.tolerance import Lenient
 from gramserve.runtime import Conversation, Job, Prompts, SamplingOptions
 
 _BAN = -100  # OpenAI's lowest logit bias
@@ -20,6 +21,7 @@ _BAN = -100  # OpenAI's lowest logit bias
 _RENAMED = {
     "n_predict": "max_tokens",
     "repeat_penalty": "repetition_penalty",
+    "thinking_budget": "reasoning_budget_tokens",
     "thinking_budget_tokens": "reasoning_budget_tokens",
     "thinking_token_budget": "reasoning_budget_tokens",
 }
@@ -48,7 +50,9 @@ TokenLimit = Annotated[
 ]
 
 
-class StreamOptions(Open):
+class StreamOptions(Lenient):
+    dispensable: ClassVar[dict[str, tuple[Any, ...]]] = {"include_obfuscation": (False,)}
+
     include_usage: bool = False
 
 
@@ -66,9 +70,9 @@ def _document(schema: dict[str, Any], model: type["GenerationFields"]) -> None:
 class GenerationFields(ConstraintFields):
     model_config = ConfigDict(json_schema_extra=_document)
 
-    # Fields that cannot change what a reply may be. They are accepted, and have no effect.
     hints: ClassVar[tuple[str, ...]] = (
         "cache_prompt",
+        "client_metadata",
         "guided_decoding_backend",
         "id_slot",
         "metadata",
@@ -82,23 +86,21 @@ class GenerationFields(ConstraintFields):
         "user",
         "verbosity",
     )
-    # Features that we lack, each with the values at which it asks for nothing.
-    lacking: ClassVar[dict[str, tuple[Any, ...]]] = {
-        "add_generation_prompt": (True,),
-        "chat_template": (),
-        "continue_final_message": (False,),
+    dispensable: ClassVar[dict[str, tuple[Any, ...]]] = {
         "dry_multiplier": (0,),
-        "guided_whitespace_pattern": (),
-        "ignore_eos": (False,),
         "include_stop_str_in_output": (False,),
-        "min_tokens": (0,),
         "mirostat": (0,),
         "reasoning_format": ("auto", "deepseek"),
         "skip_special_tokens": (True,),
-        "stop_token_ids": ([],),
         "store": (False,),
         "typical_p": (1,),
         "xtc_probability": (0,),
+    }
+    # Features that we lack and must refuse, each with the values that ask for nothing.
+    lacking: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "chat_template": (),
+        "guided_whitespace_pattern": (),
+        "min_tokens": (0,),
     }
 
     model: str = Field("", description="Any name reaches the loaded model.")
@@ -117,6 +119,8 @@ class GenerationFields(ConstraintFields):
     logit_bias: LogitBias = Field({})
     seed: int | None = None
     stop: StopString | StopStrings = Field([])
+    stop_token_ids: list[TokenId] = Field([], max_length=limits.STOP_TOKENS)
+    ignore_eos: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -135,6 +139,11 @@ class GenerationFields(ConstraintFields):
                 raise invalid(name, f"{ours} is given twice, under two names")
         return kept
 
+    @model_validator(mode="after")
+    def _screen(self) -> Self:
+        self.screen()
+        return self
+
     def job(self) -> Job:
         """Raises `RequestError` for fields that do not go together."""
         raise NotImplementedError
@@ -143,6 +152,8 @@ class GenerationFields(ConstraintFields):
         """The field that a part of the job came from, as this request spelt it."""
         if part == "constraint":
             return self.constraint_param()
+        if part == "stop_tokens":
+            return "stop_token_ids"
         return self.trigger_param(index) if part == "triggers" else part
 
     @contextmanager
@@ -188,6 +199,8 @@ class GenerationFields(ConstraintFields):
             n=n,
             max_tokens=None if max_tokens == -1 else max_tokens,
             stop=tuple(filter(None, stops)),
+            stop_tokens=tuple(self.stop_token_ids),
+            ignore_eos=self.ignore_eos,
             on_limit=self.on_limit,
             logprobs=logprobs,
             trace=trace,

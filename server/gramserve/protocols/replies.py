@@ -7,7 +7,7 @@ from typing import Any, Generic, NotRequired, Protocol, TypeVar
 from typing_extensions import TypedDict
 
 from gramserve import runtime
-from gramserve.protocols.errors import ErrorBody, RequestError
+from gramserve.protocols.errors import ErrorBody, Remark, RequestError
 from gramserve.protocols.fields import GenerationFields
 from gramserve.runtime import Confidence, Event, Piece, Start, Token, TokenKind, Totals
 
@@ -27,15 +27,10 @@ class Writer(Protocol):
 
     def stream(self, event: Event) -> Iterable[Payload]: ...
 
+    def keep_alive(self) -> Payload:
+        """Says nothing new. Agents time out on a silent stream, and do not count its comments."""
+
     def failure(self, error: RequestError) -> Iterable[Payload]: ...
-
-
-class Remark(TypedDict):
-    """A warning that a keyword is not enforced as it is written, or a note on one."""
-
-    message: str
-    param: str | None
-    location: str | int | None
 
 
 class Remarks(TypedDict, total=False):
@@ -113,8 +108,8 @@ def remarks(start: Start, request: GenerationFields) -> Remarks:
         return {"message": remark.message, "param": param, "location": remark.location}
 
     found: Remarks = {}
-    if start.warnings:
-        found["warnings"] = list(map(placed, start.warnings))
+    if warnings := [*request.warnings(), *map(placed, start.warnings)]:
+        found["warnings"] = warnings
     if start.notes:
         found["notes"] = list(map(placed, start.notes))
     return found
@@ -264,7 +259,8 @@ class ChoicesWriter(ABC, Generic[Choice, Chunk]):
                     yield self._envelope(self.chunk_object, opening)
             case Piece():
                 self._last = self._envelope(self.chunk_object, self.chunk_choice(event))
-                self._unfinished -= event.finish_reason is not None
+                if event.finish_reason:
+                    self._unfinished.remove(event.choice)
                 if self._unfinished:  # otherwise it waits for the timings
                     yield self._last
             case Totals():
@@ -275,12 +271,16 @@ class ChoicesWriter(ABC, Generic[Choice, Chunk]):
                 self._last["timings"] = timings(event)
                 yield self._last
 
+    def keep_alive(self) -> Completion[Chunk]:
+        nothing_more = Piece(min(self._unfinished, default=0))
+        return self._envelope(self.chunk_object, self.chunk_choice(nothing_more))
+
     def failure(self, error: RequestError) -> list[ErrorBody]:
         return [error.body()]
 
     def _begin(self, start: Start) -> None:
         self._start = start
-        self._unfinished = start.choices
+        self._unfinished = set(range(start.choices))
         self._unsent_remarks = remarks(start, self._request)
 
     def _envelope(self, kind: str, *choices: T) -> Completion[T]:

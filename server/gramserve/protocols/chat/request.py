@@ -1,6 +1,7 @@
 """The body of a chat completion request."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -8,20 +9,47 @@ from gramserve import limits
 from gramserve.protocols.body import Open
 from gramserve.protocols.conversation import (
     FEW_PARTS,
-    Arguments,
     Content,
     ConversationFields,
-    Effort,
+    images_as_notes,
+    text_of,
+    thinking_of,
+    unseen_images,
+)
+from gramserve.protocols.errors import Remark, invalid
+from gramserve.protocols.fields import ChoiceCount, TokenLimit, TopLogprobs
+from gramserve.protocols.formats import ResponseFormat
+from gramserve.protocols.tools import (
+    Arguments,
+    Custom,
     Function,
     ToolChoice,
     ToolMode,
     refuse_stray_schema,
-    text_of,
 )
-from gramserve.protocols.errors import invalid
-from gramserve.protocols.fields import ChoiceCount, TokenLimit, TopLogprobs
-from gramserve.protocols.formats import ResponseFormat
 from gramserve.runtime import Conversation, Job, Message, ToolCall
+
+F = TypeVar("F")
+C = TypeVar("C")
+
+
+class Tagged(Open, Generic[F, C]):
+    """Chat's shape for a tool, a call and a choice: `type` names the key that holds the rest."""
+
+    type: Literal["function", "custom"] = "function"
+    function: F | None = None
+    custom: C | None = None
+
+    @model_validator(mode="after")
+    def _has_member(self) -> Self:
+        if getattr(self, self.type) is None:
+            raise ValueError(f"it needs {self.type!r}, an object")
+        return self
+
+    @property
+    def member(self) -> F | C:
+        member: F | C = getattr(self, self.type)
+        return member
 
 
 class CalledFunction(Open):
@@ -29,14 +57,24 @@ class CalledFunction(Open):
     arguments: Arguments = "{}"
 
 
-class PastCall(Open):
-    type: Literal["function"] = "function"
+    def call(self, id: str) -> ToolCall:
+        return ToolCall(id, self.name, self.arguments)
+
+
+class CalledCustom(Open):
+    name: str
+    input: str = ""
+
+    def call(self, id: str) -> ToolCall:
+        return ToolCall.custom(id, self.name, self.input)
+
+
+class PastCall(Tagged[CalledFunction, CalledCustom]):
     id: str = ""
-    function: CalledFunction
 
 
 class ChatMessage(Open):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Content = ""
     name: str = ""
     refusal: str = ""
@@ -44,27 +82,31 @@ class ChatMessage(Open):
     reasoning: str = ""
     tool_calls: list[PastCall] = Field([], fail_fast=True)
     tool_call_id: str = ""
+    function_call: CalledFunction | None = None
     audio: None = None
-    function_call: None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _note_images(cls, data: Any) -> Any:
+        is_result = isinstance(data, dict) and data.get("role") in ("tool", "function")
+        return data | {"content": images_as_notes(data.get("content"))} if is_result else data
 
     def message(self) -> Message:
+        calls = [call.member.call(call.id) for call in self.tool_calls]
+        if self.function_call and not calls:
+            calls = [self.function_call.call("")]
+        role = "system" if self.role == "developer" else self.role
         return Message(
-            role="system" if self.role == "developer" else self.role,
+            role="tool" if role == "function" else role,
             content=text_of(self.content) or self.refusal,
-            reasoning=self.reasoning_content or self.reasoning,
-            tool_calls=tuple(
-                ToolCall(call.id, call.function.name, call.function.arguments)
-                for call in self.tool_calls
-            ),
+            reasoning=self.reasoning_content or self.reasoning or thinking_of(self.content),
+            tool_calls=tuple(calls),
             tool_call_id=self.tool_call_id,
             name=self.name,
         )
 
 
-class ChatTool(Open):
-    type: Literal["function"] = "function"
-    function: Function
-
+class ChatTool(Tagged[Function, Custom]):
     @model_validator(mode="before")
     @classmethod
     def _no_schema_beside_function(cls, data: Any) -> Any:
@@ -74,13 +116,12 @@ class ChatTool(Open):
         return data
 
 
-class FunctionName(Open):
+class Name(Open):
     name: str
 
 
-class NamedTool(Open):
-    type: Literal["function"]
-    function: FunctionName
+class NamedTool(Tagged[Name, Name]):
+    type: Literal["function", "custom"]
 
 
 class ToolSubset(Open):
@@ -94,13 +135,13 @@ class AllowedTools(Open):
 
 
 class ChatRequest(ConversationFields):
+    dispensable: ClassVar[dict[str, tuple[Any, ...]]] = ConversationFields.dispensable | {
+        "echo": (False,)
+    }
     lacking: ClassVar[dict[str, tuple[Any, ...]]] = ConversationFields.lacking | {
         "audio": (),
-        "echo": (False,),
-        "function_call": ("none",),
-        "functions": ([],),
         "modalities": (["text"],),
-        "web_search_options": (),
+        "previous_response_id": (),
     }
 
     messages: Annotated[
@@ -113,7 +154,9 @@ class ChatRequest(ConversationFields):
     tool_choice: ToolMode | Annotated[NamedTool | AllowedTools, Field(discriminator="type")] = (
         "auto"
     )
-    reasoning_effort: Effort | None = None
+    # What came before `tools` and `tool_choice`. The reply then has one `function_call` at most.
+    functions: list[Function] = Field([], max_length=limits.TOOLS)
+    function_call: Literal["auto", "none"] | Name = "auto"
     max_tokens: TokenLimit = -1
     max_completion_tokens: TokenLimit | None = None
     n: ChoiceCount = 1
@@ -137,14 +180,23 @@ class ChatRequest(ConversationFields):
         self._check()
         return self._conversation(
             [message.message() for message in self.messages],
-            [tool.function for tool in self.tools],
-            self._tool_choice(),
-            self.reasoning_effort,
+            [tool.tool() for tool in self.functions or (tool.member for tool in self.tools)],
+            self._function_choice() if self.functions else self._tool_choice(),
         )
 
+    def warnings(self) -> Iterator[Remark]:
+        yield from super().warnings()
+        for index, message in enumerate(self.messages):
+            yield from unseen_images(f"messages[{index}].content", message.content)
+
     def param(self, part: str, index: int | None) -> str:
+        if self.functions and part == "tools":
+            return "functions" if index is None else f"functions[{index}].parameters"
+        if self.functions and part == "tool_choice":
+            return "function_call"
         if part == "tools" and index is not None:
-            return f"tools[{index}].function.parameters"
+            is_custom = self.tools[index].type == "custom"
+            return f"tools[{index}].{'custom.format' if is_custom else 'function.parameters'}"
         if part == "max_tokens" and self.max_completion_tokens:
             return "max_completion_tokens"
         return "messages" if part == "prompt" else super().param(part, index)
@@ -152,16 +204,25 @@ class ChatRequest(ConversationFields):
     def _check(self) -> None:
         if self.top_logprobs and not self.logprobs:
             raise invalid("top_logprobs", "it needs logprobs to be true")
+        if self.functions and (self.tools or self.tool_choice != "auto"):
+            raise invalid("functions", "give either these and function_call, or tools and tool_choice")
+        if isinstance(self.function_call, Name) and not self.functions:
+            raise invalid("function_call", "it needs functions; beside tools, use tool_choice")
         for index, message in enumerate(self.messages):
             if message.role == "user" and "content" not in message.model_fields_set:
                 param = f"messages[{index}].content"
                 raise invalid(param, "a user message needs it", "missing_required_parameter")
 
+    def _function_choice(self) -> ToolChoice:
+        if isinstance(self.function_call, Name):
+            return ToolChoice("required", (self.function_call.name,), once=True)
+        return ToolChoice(self.function_call, once=True)
+
     def _tool_choice(self) -> ToolChoice:
         match self.tool_choice:
-            case NamedTool(function=function):
-                return ToolChoice("required", (function.name,), once=True)
+            case NamedTool(member=named):
+                return ToolChoice("required", (named.name,), once=True)
             case AllowedTools(allowed_tools=subset):
-                return ToolChoice(subset.mode, tuple(tool.function.name for tool in subset.tools))
+                return ToolChoice(subset.mode, tuple(tool.member.name for tool in subset.tools))
             case mode:
                 return ToolChoice(mode)

@@ -71,6 +71,10 @@ class ResponseWriter:
     def stream(self, event: Event) -> Iterator[StreamEvent]:
         return map(self._numbered, self._written(event))
 
+    def keep_alive(self) -> StreamEvent:
+        response = self._response("in_progress")
+        return self._numbered({"type": "response.in_progress", "response": response})
+
     def failure(self, error: RequestError) -> list[StreamEvent]:
         """Some clients read the error's fields from the event, and others from its `error`."""
         response = self._response("failed")
@@ -153,7 +157,7 @@ class ResponseWriter:
             "max_output_tokens": None if limit == -1 else limit,
             "metadata": request.metadata,
             "parallel_tool_calls": request.parallel_tool_calls,
-            "reasoning": dict(request.reasoning),
+            "reasoning": {"effort": request.thinking_effort()},
             "temperature": start.sampling.temperature,
             "text": {"format": _format(request)},
             "tool_choice": choice if isinstance(choice, str) else choice.model_dump(),

@@ -6,21 +6,18 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from gramserve import limits
-from gramserve.protocols.body import Closed, Open, Texts
+from gramserve.protocols.body import Open, Texts
 from gramserve.protocols.conversation import (
     FEW_PARTS,
-    Arguments,
     Content,
     ConversationFields,
-    Effort,
-    Function,
-    ToolChoice,
-    ToolMode,
     text_of,
 )
 from gramserve.protocols.fields import TokenLimit, TopLogprobs
 from gramserve.protocols.formats import ResponseFormat
-from gramserve.runtime import Job, Message, ToolCall
+from gramserve.protocols.tolerance import Lenient
+from gramserve.protocols.tools import Arguments, Function, ToolChoice, ToolMode
+from gramserve.runtime import Conversation, Job, Message, ToolCall
 
 _PARAMS = {"prompt": "input", "messages": "input", "max_tokens": "max_output_tokens"}
 
@@ -84,13 +81,9 @@ class AllowedFunctions(Open):
     tools: list[NamedFunction] = Field(max_length=limits.TOOLS)
 
 
-class TextOptions(Closed):
+class TextOptions(Lenient):
     format: ResponseFormat | None = None
     verbosity: str = Field(default="", description="Has no effect.")
-
-
-class ReasoningOptions(Open):
-    effort: Effort | None = None
 
 
 class ResponseRequest(ConversationFields):
@@ -104,6 +97,7 @@ class ResponseRequest(ConversationFields):
         "conversation": (),
         "previous_response_id": (),
         "prompt": (),
+        "store": (False,),
         "truncation": ("disabled",),
     }
 
@@ -114,7 +108,6 @@ class ResponseRequest(ConversationFields):
     tool_choice: (
         ToolMode | Annotated[NamedFunction | AllowedFunctions, Field(discriminator="type")]
     ) = "auto"
-    reasoning: ReasoningOptions = ReasoningOptions()
     max_output_tokens: TokenLimit = -1
     include: Texts = Field([])
     top_logprobs: TopLogprobs = 0
@@ -123,13 +116,14 @@ class ResponseRequest(ConversationFields):
     def format(self) -> tuple[str, ResponseFormat | None]:
         return "text.format", self.text.format
 
+    def conversation(self) -> Conversation:
+        tools = [tool.tool() for tool in self.tools]
+        return self._conversation(self._messages(), tools, self._tool_choice())
+
     def job(self) -> Job:
-        conversation = self._conversation(
-            self._messages(), [*self.tools], self._tool_choice(), self.reasoning.effort
-        )
         wants_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         logprobs = self.top_logprobs if wants_logprobs else None
-        return self._job(conversation, self.max_output_tokens, logprobs=logprobs)
+        return self._job(self.conversation(), self.max_output_tokens, logprobs=logprobs)
 
     def param(self, part: str, index: int | None) -> str:
         if part == "tools" and index is not None:
