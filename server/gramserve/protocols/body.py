@@ -84,7 +84,7 @@ def parse_json(text: str) -> Any:
         raise BadJson(_TOO_DEEP) from None
     except ValueError as error:
         raise BadJson(f"not valid JSON: {error}") from None
-    return _checked(value, depth=0, is_prose=False)
+    return _checked(value, depth=0, is_prose=False, is_request=True)
 
 
 def _decimal(text: str) -> float:
@@ -92,7 +92,7 @@ def _decimal(text: str) -> float:
     return float(text) if is_exact else WrittenFloat(text)
 
 
-def _checked(value: Any, depth: int, is_prose: bool) -> Any:
+def _checked(value: Any, depth: int, is_prose: bool, is_request: bool = False) -> Any:
     """Agents cut text in mid-character. Prose can do without the half; a constraint cannot."""
     if isinstance(value, str):
         if not value.isascii() and _SURROGATE.search(value):
@@ -111,9 +111,10 @@ def _checked(value: Any, depth: int, is_prose: bool) -> Any:
             value = {_checked(key, depth, is_prose): member for key, member in value.items()}
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             describes = key == "description" and isinstance(member, str)
-            holds_prose = is_prose or describes or (not depth and key in _PROSE_FIELDS)
+            holds_prose = is_prose or describes or (is_request and key in _PROSE_FIELDS)
+            holds_request = not depth and key == "body"  # in a row of a batch
             try:
-                value[key] = _checked(member, depth + 1, holds_prose)
+                value[key] = _checked(member, depth + 1, holds_prose, holds_request)
             except BadJson as error:
                 error.steps.insert(0, key)
                 raise

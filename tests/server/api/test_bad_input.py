@@ -120,8 +120,8 @@ IMAGE = [{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url
         ({"logit_bias": {"5": 101}}, "logit_bias.5"),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"chat_template": "{{ messages }}"}, "chat_template"),
-        ({"mirostat": 2}, "mirostat"),
-        ({f"unknown{number}": 1 for number in range(1000)}, "unknown0"),
+        ({"min_tokens": 2}, "min_tokens"),
+        ({f"unknown{number}": 1 for number in range(1000)}, f"unknown{limits.UNKNOWN_FIELDS}"),
     ],
 )
 def test_a_bad_field_is_named(server, fields, param):

@@ -1,0 +1,181 @@
+"""Strict about constraints, and tolerant of the rest."""
+
+import json
+
+import pytest
+
+from tests.server.api.samples import AGE, HELLO, WEATHER, hermes, record
+from tests.server.live import events, refusal
+
+CHAT = "/v1/chat/completions"
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+
+
+def warned(response):
+    assert response.status_code == 200, response.text
+    return [warning["param"] for warning in response.json().get("warnings", [])]
+
+
+def prompt(server, **fields):
+    response = server.http.post("/apply-template", content=json.dumps({"messages": HELLO} | fields))
+    assert response.status_code == 200, response.text
+    return response.json()["prompt"]
+
+
+def test_a_harmless_field_gets_a_warning(server):
+    fields = {
+        "keep_alive": "5m",
+        "options": {"num_ctx": 4096},
+        "provider": {"order": ["local"]},
+        "promptCacheKey": "session-7",
+        "top_a": 0.1,
+        "n_probs": 0,
+        "information": "no format",
+        "include_reasoning": True,
+        "repetition_penalty_range": 64,
+        "mirostat": 2,
+        "reasoning_format": "none",
+        "store": True,
+        "web_search_options": {},
+        "guided_decoding": False,
+    }
+    assert sorted(warned(server.chat(**fields))) == sorted(fields)
+
+
+def test_an_unknown_key_in_an_object_of_options_gets_a_warning(server):
+    fields = {
+        "stream_options": {"continuous_usage_stats": True, "include_obfuscation": False},
+        "reasoning": {"summary": "auto", "exclude": True, "mode": "pro"},
+    }
+    expected = ["stream_options.continuous_usage_stats", "reasoning.exclude", "reasoning.mode"]
+    assert warned(server.chat(**fields)) == expected
+    first, *rest = events(server.chat(**fields, stream=True))
+    assert [warning["param"] for warning in first["warnings"]] == expected
+    assert not any("warnings" in chunk for chunk in rest)
+
+
+@pytest.mark.parametrize(
+    ("fields", "param", "cause"),
+    [
+        ({"temprature": 0}, "temprature", "did you mean temperature?"),
+        ({"maxTokens": 5}, "maxTokens", "did you mean max_tokens?"),
+        ({"max_new_tokens": 5}, "max_new_tokens", "did you mean max_tokens?"),
+        ({"regx": "a"}, "regx", "did you mean regex?"),
+        ({"toolChoice": "none"}, "toolChoice", "did you mean tool_choice?"),
+        ({"reasoning": {"efort": "low"}}, "reasoning.efort", "did you mean effort?"),
+        ({"format": "json"}, "format", "constraint"),
+        ({"response_schema": AGE}, "response_schema", "constraint"),
+        ({"output_shema": "{}"}, "output_shema", "constraint"),
+        ({"JSONSchema": AGE}, "JSONSchema", "did you mean json_schema?"),
+        ({"answer": AGE}, "answer", "constraint"),
+        ({"gbnf": 'root ::= "a"'}, "gbnf", "constraint"),
+        ({"allowed_token_ids": [1]}, "allowed_token_ids", "constraint"),
+        ({"bad_words": ["a"]}, "bad_words", "constraint"),
+        ({"stop_sequences": ["a"]}, "stop_sequences", "constraint"),
+        ({"extra_body": {"regex": "a"}}, "extra_body", "constraint"),
+        ({"nvext": [{"guided_choice": ["a"]}]}, "nvext", "constraint"),
+        ({"json_options": {"indent": 2}}, "json_options.indent", "no such field"),
+    ],
+)
+def test_a_field_that_may_be_a_constraint_or_a_slip_is_refused(server, fields, param, cause):
+    error = refusal(server.chat(**fields))
+    assert (error["param"], error["code"]) == (param, "unknown_parameter")
+    assert cause in error["message"]
+
+
+def test_half_a_character_in_prose_becomes_the_replacement_character(server):
+    described = {"type": "function", "function": {"name": "clock", "description": "Time \ud83d"}}
+    call = {"id": "c", "function": {"name": "clock", "arguments": {"\udc00": "\ud800"}}}
+    messages = [{"role": "user", "content": "Party \ud83c!"}, {"role": "assistant", "tool_calls": [call]}]
+    text = prompt(server, messages=messages, tools=[described])
+    for mended in ("Party \ufffd!", "Time \ufffd", '{"\ufffd": "\ufffd"}'):
+        assert mended in text
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "thinking", "thinking": "Two fours.", "signature": ""},
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Two fours."}]},
+        {"type": "reasoning", "text": "Two fours."},
+    ],
+)
+def test_a_thinking_part_is_the_messages_reasoning(thinker, part):
+    content = [part, {"type": "redacted_thinking", "data": "?"}, {"type": "text", "text": "Even."}]
+    messages = [*HELLO, {"role": "assistant", "content": content}, *HELLO]
+    assert "<think>Two fours.</think>Even." in prompt(thinker, messages=messages)
+
+
+def test_an_image_in_a_result_becomes_a_note(server):
+    call = {"id": "c", "function": {"name": "snapshot"}}
+    result = {"role": "tool", "tool_call_id": "c", "content": [{"type": "text", "text": "noon"}, IMAGE]}
+    messages = [*HELLO, {"role": "assistant", "tool_calls": [call]}, result]
+    assert warned(server.chat(messages=messages)) == ["messages[2].content[1]"]
+    assert "noon\n[An image was here." in prompt(server, messages=messages)
+
+
+@pytest.mark.parametrize(
+    ("off", "on"),
+    [
+        ({"enable_thinking": False}, {"enable_thinking": True}),
+        ({"think": False}, {"think": "high"}),
+        ({"thinking": False}, {"thinking": True}),
+        ({"thinking": {"type": "disabled"}}, {"thinking": {"type": "adaptive"}}),
+        ({"thinking": {"budget_tokens": 0}}, {"thinking": {"budget_tokens": 9}}),
+        ({"reasoning": {"enabled": False}}, {"reasoning": {"enabled": True}}),
+        ({"reasoning": {"effort": "none"}}, {"reasoning": {"effort": "low"}}),
+        ({"think": False, "enable_thinking": False}, {}),
+    ],
+)
+def test_each_vendors_switch_reaches_the_template(thinker, off, on):
+    assert prompt(thinker, **off).endswith("</think>\n\n")
+    assert prompt(thinker, **on).endswith("<think>\n")
+
+
+def test_switches_that_disagree_are_refused(thinker):
+    error = refusal(thinker.chat(enable_thinking=True, think=False))
+    assert error["message"] == "think: it disagrees with enable_thinking"
+
+
+def test_json_mode_beside_a_schema_asks_for_both(server):
+    json_mode = {"response_format": {"type": "json_object"}}
+    server.model.script = '{"age": "old"}'
+    assert server.say(**json_mode, json_schema=AGE) == '{"age": 1}'
+    server.model.script = "7"
+    assert server.say(**json_mode, json_schema={"type": ["integer", "object"]}) == "{}"
+    for other in ({"json_schema": {"type": "array"}}, {"regex": "a"}):
+        assert "one constraint" in refusal(server.chat(**json_mode, **other))["message"]
+
+
+def test_functions_get_a_function_call_that_can_be_sent_back(thinker):
+    thinker.model.script = hermes(*[("weather", '{"city": "Oslo"}')] * 2)
+    fields = {"model": "any", "functions": [WEATHER["function"]], "reasoning_effort": "none"}
+    create = thinker.client.chat.completions.create
+    [choice] = create(messages=HELLO, **fields).choices
+    assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
+    assert choice.message.function_call.to_dict() == {"name": "weather", "arguments": '{"city": "Oslo"}'}
+
+    chunks = create(messages=HELLO, **fields, function_call={"name": "weather"}, stream=True)
+    calls = [chunk.choices[0].delta.function_call for chunk in chunks]
+    assert "".join(call.arguments for call in calls if call) == '{"city": "Oslo"}'
+
+    result = {"role": "function", "name": "weather", "content": "rain"}
+    text = prompt(thinker, messages=[*HELLO, choice.message.to_dict(), result])
+    assert '"arguments": {"city": "Oslo"}' in text
+    assert "<|im_start|>tool\nrain" in text
+
+
+def test_errors_in_functions_name_those_fields(server):
+    broken = {"name": "f", "strict": True, "parameters": record(a={"pattern": r"(a)\1"})}
+    assert refusal(server.chat(functions=[broken]))["param"] == "functions[0].parameters"
+    functions = [WEATHER["function"]]
+    assert refusal(server.chat(functions=functions, tools=[WEATHER]))["param"] == "functions"
+    unknown = server.chat(functions=functions, function_call={"name": "clock"})
+    assert refusal(unknown)["param"] == "function_call"
+
+
+def test_routes_answer_without_v1(server):
+    reply = server.http.post("/chat/completions", json={"messages": HELLO}).json()
+    assert reply["choices"][0]["message"]["content"] == "Hello there."
+    assert server.http.post("/completions", json={"prompt": "Hi"}).status_code == 200
+    assert server.http.get("/models").json() == server.http.get("/v1/models").json()
