@@ -10,7 +10,6 @@ from typing import Any, Literal
 import grammask
 from gramserve.errors import JobError, JobErrorCode
 
-
 # Models know only functions, so a custom tool is shown as one with this single argument.
 INPUT = "input"
 

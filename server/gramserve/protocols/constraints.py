@@ -193,7 +193,9 @@ class ConstraintFields(Lenient):
 
     def _given(self) -> list[_Spelling]:
         given = [spelling for spelling in self._spellings() if spelling.source is not None]
-        if len(given) == 2 and self.format()[1] == ObjectFormat(type="json_object"):
+        _, form = self.format()
+        is_json_mode = isinstance(form, ObjectFormat) and form.json_schema == {"type": "object"}
+        if is_json_mode and len(given) == 2:
             return _narrowed_to_objects(given[1]) or given
         return given
 

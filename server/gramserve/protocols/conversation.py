@@ -69,7 +69,10 @@ Result = Annotated[Content, BeforeValidator(images_as_notes)]
 def unseen_images(param: str, result: Content) -> Iterator[Remark]:
     for index, part in enumerate([] if isinstance(result, str) else result):
         if part is _IMAGE_NOTE:
-            yield warning(f"{param}[{index}]", "the model reads only text, and was given a note in place of this image")
+            yield warning(
+                f"{param}[{index}]",
+                "the model reads only text, and was given a note in place of this image",
+            )
 
 
 def _few_parts(messages: Any) -> Any:

@@ -22,7 +22,7 @@ class Reasoning(Lenient):
 
     effort: Effort | None = None
     enabled: bool | None = None
-    max_tokens: int | None = Field(None, ge=0)
+    max_tokens: int | None = Field(default=None, ge=0)
 
 
 class Thinking(Lenient):
@@ -47,10 +47,16 @@ class ThinkingFields(GenerationFields):
         """None leaves it to the effort, and then to the template."""
         thinking, in_template = self.thinking, self.chat_template_kwargs.get("enable_thinking")
         return _agreed(
-            ("chat_template_kwargs.enable_thinking", None if in_template is None else bool(in_template)),
+            (
+                "chat_template_kwargs.enable_thinking",
+                None if in_template is None else bool(in_template),
+            ),
             ("enable_thinking", self.enable_thinking),
             ("think", self.think if isinstance(self.think, bool) else None),
-            ("thinking", thinking.type != "disabled" if isinstance(thinking, Thinking) else thinking),
+            (
+                "thinking",
+                thinking.type != "disabled" if isinstance(thinking, Thinking) else thinking,
+            ),
             ("reasoning.enabled", self.reasoning.enabled),
         )
 
@@ -66,7 +72,10 @@ class ThinkingFields(GenerationFields):
         return _agreed(
             ("reasoning_budget_tokens", None if ours == -1 else ours),
             ("reasoning.max_tokens", self.reasoning.max_tokens),
-            ("thinking.budget_tokens", thinking.budget_tokens if isinstance(thinking, Thinking) else None),
+            (
+                "thinking.budget_tokens",
+                thinking.budget_tokens if isinstance(thinking, Thinking) else None,
+            ),
         )
 
 

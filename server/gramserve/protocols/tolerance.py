@@ -61,20 +61,21 @@ class Lenient(Open):
         for name, value in self:
             if isinstance(value, Lenient):
                 yield from value._unknown(*path, name)
-            elif name in (self.model_extra or ()) and name not in self.hints:
-                if value not in self.dispensable.get(name, ()):
-                    yield self, name, field_path([*path, name]), value
+        for name, value in (self.model_extra or {}).items():
+            if name not in self.hints and value not in self.dispensable.get(name, ()):
+                yield self, name, field_path([*path, name]), value
 
     def _meant_by(self, name: str) -> str | None:
         """A field of ours with much the same name. One that is set as well was not meant."""
-        unset = {_folded(ours): ours for ours in type(self).model_fields.keys() - self.model_fields_set}
+        ours = {_folded(field): field for field in type(self).model_fields}
         folded = _folded(name)
         if _TOKEN_LIMIT.fullmatch(folded):
-            limit = [ours for ours in type(self).model_fields if _TOKEN_LIMIT.fullmatch(_folded(ours))]
-            if limit and self.model_fields_set.isdisjoint(limit):
-                return limit[0]
-        as_long = [ours for ours in unset if abs(len(ours) - len(folded)) <= 2]
-        return next(map(unset.get, get_close_matches(folded, as_long, 1, _SIMILAR)), None)
+            alike = list(filter(_TOKEN_LIMIT.fullmatch, ours))
+        else:
+            as_long = [field for field in ours if abs(len(field) - len(folded)) <= 2]
+            alike = get_close_matches(folded, as_long, 1, _SIMILAR)
+        meant = [ours[field] for field in alike]
+        return meant[0] if meant and self.model_fields_set.isdisjoint(meant) else None
 
 
 def _folded(name: str) -> str:

@@ -86,7 +86,10 @@ def test_a_field_that_may_be_a_constraint_or_a_slip_is_refused(server, fields, p
 def test_half_a_character_in_prose_becomes_the_replacement_character(server):
     described = {"type": "function", "function": {"name": "clock", "description": "Time \ud83d"}}
     call = {"id": "c", "function": {"name": "clock", "arguments": {"\udc00": "\ud800"}}}
-    messages = [{"role": "user", "content": "Party \ud83c!"}, {"role": "assistant", "tool_calls": [call]}]
+    messages = [
+        {"role": "user", "content": "Party \ud83c!"},
+        {"role": "assistant", "tool_calls": [call]},
+    ]
     text = prompt(server, messages=messages, tools=[described])
     for mended in ("Party \ufffd!", "Time \ufffd", '{"\ufffd": "\ufffd"}'):
         assert mended in text
@@ -108,7 +111,11 @@ def test_a_thinking_part_is_the_messages_reasoning(thinker, part):
 
 def test_an_image_in_a_result_becomes_a_note(server):
     call = {"id": "c", "function": {"name": "snapshot"}}
-    result = {"role": "tool", "tool_call_id": "c", "content": [{"type": "text", "text": "noon"}, IMAGE]}
+    result = {
+        "role": "tool",
+        "tool_call_id": "c",
+        "content": [{"type": "text", "text": "noon"}, IMAGE],
+    }
     messages = [*HELLO, {"role": "assistant", "tool_calls": [call]}, result]
     assert warned(server.chat(messages=messages)) == ["messages[2].content[1]"]
     assert "noon\n[An image was here." in prompt(server, messages=messages)
@@ -153,7 +160,10 @@ def test_functions_get_a_function_call_that_can_be_sent_back(thinker):
     create = thinker.client.chat.completions.create
     [choice] = create(messages=HELLO, **fields).choices
     assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
-    assert choice.message.function_call.to_dict() == {"name": "weather", "arguments": '{"city": "Oslo"}'}
+    assert choice.message.function_call.to_dict() == {
+        "name": "weather",
+        "arguments": '{"city": "Oslo"}',
+    }
 
     chunks = create(messages=HELLO, **fields, function_call={"name": "weather"}, stream=True)
     calls = [chunk.choices[0].delta.function_call for chunk in chunks]

@@ -56,7 +56,6 @@ class CalledFunction(Open):
     name: str
     arguments: Arguments = "{}"
 
-
     def call(self, id: str) -> ToolCall:
         return ToolCall(id, self.name, self.arguments)
 
@@ -205,7 +204,9 @@ class ChatRequest(ConversationFields):
         if self.top_logprobs and not self.logprobs:
             raise invalid("top_logprobs", "it needs logprobs to be true")
         if self.functions and (self.tools or self.tool_choice != "auto"):
-            raise invalid("functions", "give either these and function_call, or tools and tool_choice")
+            raise invalid(
+                "functions", "give either these and function_call, or tools and tool_choice"
+            )
         if isinstance(self.function_call, Name) and not self.functions:
             raise invalid("function_call", "it needs functions; beside tools, use tool_choice")
         for index, message in enumerate(self.messages):
