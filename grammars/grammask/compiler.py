@@ -26,6 +26,7 @@ from grammask.constraints import (
     Regex,
     Repeat,
     Sequence,
+    StringArgument,
     StructuralTag,
 )
 from grammask.errors import ConstraintError, Location, TooComplex, Unsatisfiable, Unspellable
@@ -40,6 +41,7 @@ from grammask.limits import (
     spend,
 )
 from grammask.schema import json_schema
+from grammask.schema.writing.argument import string_argument
 from grammask.syntax import regex, triggers
 from grammask.syntax.context import Context
 from grammask.syntax.gbnf import gbnf
@@ -49,6 +51,8 @@ from grammask.syntax.tags import TagReader
 from grammask.tokens.grammar import Grammar
 from grammask.tokens.matcher import Matcher
 from grammask.tokens.vocabulary import Vocabulary
+
+_Leaf = Choice | Regex | JsonSchema | StringArgument | Gbnf | Lark
 
 
 def compile(
@@ -129,7 +133,7 @@ class _Lowering:
         match part:
             case str():
                 return self._lower(Choice([part]))
-            case Choice() | Regex() | JsonSchema() | Gbnf() | Lark():
+            case Choice() | Regex() | JsonSchema() | StringArgument() | Gbnf() | Lark():
                 try:
                     return _leaf(part, context)
                 except Unsatisfiable:
@@ -208,7 +212,7 @@ class _Lowering:
         return symbol
 
 
-def _leaf(part: Choice | Regex | JsonSchema | Gbnf | Lark, context: Context) -> Symbol:
+def _leaf(part: _Leaf, context: Context) -> Symbol:
     match part:
         case Choice(options):
             words = [utf8(option) for option in options]
@@ -218,18 +222,20 @@ def _leaf(part: Choice | Regex | JsonSchema | Gbnf | Lark, context: Context) -> 
             raise Unsatisfiable("there is nothing to choose from")
         case Regex(pattern):
             speller = Speller(Encoding.UTF8, context.alphabet)
-            if start := counted_lexeme(regex.fullmatch(pattern), speller):
+            if start := counted_lexeme(regex.fullmatch(pattern, part.syntax), speller):
                 return start
             raise Unsatisfiable("no text matches the regex", 0)
         case JsonSchema():
             return json_schema(part, context)
+        case StringArgument():
+            return string_argument(part, context)
         case Gbnf(text):
             return gbnf(text, context)
         case Lark():
             return lark(part, context)
 
 
-def _blame_vocabulary(part: Choice | Regex | JsonSchema | Gbnf | Lark, context: Context) -> None:
+def _blame_vocabulary(part: _Leaf, context: Context) -> None:
     """Raises `Unspellable` if an unsatisfiable part has a text once every byte is allowed."""
     alphabet = context.alphabet
     try:

@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Regex:
-    """The whole text matches `pattern`."""
+    """The whole text matches `pattern`. `syntax` settles what the languages read differently."""
 
     pattern: str
+    _: KW_ONLY
+    syntax: Literal["python", "rust"] = "python"
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,20 @@ class JsonSchema:
 
 
 @dataclass(frozen=True)
+class StringArgument:
+    """An object whose only member, `key`, is a string that obeys `text` once it is decoded.
+
+    The options are those of `JsonSchema`. A text that the notation cannot hold is left out.
+    """
+
+    key: str
+    text: Regex | Lark | FreeText
+    whitespace: Literal["flexible", "single_line", "compact"] = "flexible"
+    _: KW_ONLY
+    notation: Variant | None = None
+
+
+@dataclass(frozen=True)
 class StructuralTag:
     """Free text with constrained parts, in either of vLLM's `structural_tag` shapes.
 
@@ -205,6 +221,7 @@ Constraint = (
     | Gbnf
     | Lark
     | JsonSchema
+    | StringArgument
     | StructuralTag
     | Lazy
     | FreeText

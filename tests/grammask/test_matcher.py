@@ -56,6 +56,7 @@ def test_the_public_names():
             "Remark",
             "Repeat",
             "Sequence",
+            "StringArgument",
             "StructuralTag",
             "Tagged",
             "Token",

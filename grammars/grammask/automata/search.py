@@ -3,7 +3,7 @@
 With a `speller`, only texts that it can spell count. The term must then be one of its `Copies`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import count
 
@@ -71,6 +71,15 @@ def _edges(term: Term, speller: Speller) -> Sequence[Edge]:
 
 def live_edges(term: Term, speller: Speller) -> Sequence[Edge]:
     return [edge for edge in _edges(term, speller) if is_live(edge[1], speller)]
+
+
+def derivatives(term: Term) -> Iterator[Term]:
+    seen = {term}
+    for state in (pending := [term]):
+        spend(3)
+        yield state
+        pending += [rest for _, rest in state.edges if rest not in seen]
+        seen.update(rest for _, rest in state.edges)
 
 
 def matches(term: Term, text: str) -> bool:

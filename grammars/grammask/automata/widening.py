@@ -58,3 +58,18 @@ class _Widened(Copies):
             self.exact_to = min(self.exact_to, term.most)
             return repeat(self[term.body], term.least)
         return super().__missing__(term)
+
+
+class Uncounted(Copies):
+    """Terms with few states, since a range of over `rounds` counts has no maximum in them."""
+
+    def __init__(self, rounds: int) -> None:
+        super().__init__(can_spell=bool)
+        self._rounds = rounds
+
+    def __missing__(self, term: Term) -> Term:
+        if term.live is None:  # it may hold a complement, which this would make smaller
+            return term
+        if isinstance(term, Repeat) and term.most - term.least > self._rounds:
+            return repeat(self[term.body], term.least)
+        return super().__missing__(term)

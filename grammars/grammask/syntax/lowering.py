@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from grammask.automata import charset, terms
 from grammask.automata.dfa import Dfa, spellable
-from grammask.automata.encoding import Speller
+from grammask.automata.encoding import Encoding, Speller
 from grammask.automata.symbols import Alternatives, OneOf, OneToken, Repeated, Symbol
 from grammask.automata.terms import Term
 from grammask.automata.words import any_word
@@ -177,7 +177,9 @@ class _Lowering:
     def _lexeme(self, term: Term) -> Symbol:
         """Keywords and punctuation need no DFA, nor a walk of the vocabulary."""
         if term not in self._lexemes:
-            words = _few_words(term) if self._dfa.speller.is_total else None
+            speller = self._dfa.speller
+            is_plain = speller.is_total and speller.encoding is Encoding.UTF8
+            words = _few_words(term) if is_plain else None
             self._lexemes[term] = any_word(words) if words else self._dfa.state(term)
         return self._lexemes[term]
 

@@ -5,18 +5,18 @@ from grammask.automata.terms import ANYTHING, Term
 from grammask.errors import ConstraintError
 from grammask.limits import spend
 from grammask.syntax import tree
-from grammask.syntax.regex_parser import TEXT_END, TEXT_START, negation, parse
+from grammask.syntax.regex_parser import TEXT_END, TEXT_START, Syntax, negation, parse
 from grammask.syntax.tree import Node
 
 
-def fullmatch(pattern: str) -> Term:
+def fullmatch(pattern: str, syntax: Syntax = "python") -> Term:
     """The texts that `pattern` matches from end to end."""
-    return lookbehind.whole(padded(parse(pattern), terms.EMPTY, terms.EMPTY))
+    return lookbehind.whole(padded(parse(pattern, syntax), terms.EMPTY, terms.EMPTY))
 
 
 def search(pattern: str) -> Term:
     """The texts in which `pattern` is found, as JSON Schema means it."""
-    return lookbehind.whole(padded(parse(pattern, ecma=True), ANYTHING, ANYTHING))
+    return lookbehind.whole(padded(parse(pattern, "ecma"), ANYTHING, ANYTHING))
 
 
 def padded(node: Node, before: Term, after: Term) -> Term:

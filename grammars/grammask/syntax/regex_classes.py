@@ -53,6 +53,10 @@ class ClassReader:
             self.ascii_by_default[f"\\{letter}"] = None
         return "u" in self.flags
 
+    def unicode_class(self, letter: str) -> CharSet:
+        """What `\\d`, `\\s` or `\\w` stands for under the flag `u`."""
+        return unicode.IN_PYTHON_CLASS[letter]
+
     def dot(self) -> CharSet:
         line_ends = "" if "s" in self.flags else "\n\r\u2028\u2029" if self._ecma else "\n"
         return charset.complement(charset.of(line_ends))
@@ -149,7 +153,7 @@ class ClassReader:
         if char in "dDwWsS":
             letter = char.lower()
             is_unicode = self.is_unicode(char)
-            members = unicode.IN_PYTHON_CLASS[letter] if is_unicode else self._shorthand(letter)
+            members = self.unicode_class(letter) if is_unicode else self._shorthand(letter)
             return members if char.islower() else charset.complement(members)
         if char in _CONTROLS:
             return _CONTROLS[char]

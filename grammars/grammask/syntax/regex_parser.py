@@ -1,14 +1,19 @@
-"""Parses the regex syntax of Python and JavaScript, and refuses the rest at its offset."""
+"""Parses the regex syntax of Python, JavaScript and Rust, and refuses the rest at its offset."""
 
 import re
+from typing import Literal
 
 from grammask.automata import lookbehind, terms
+from grammask.automata.charset import CharSet
 from grammask.errors import ConstraintError
 from grammask.limits import Nested
-from grammask.syntax import tree, unicode
+from grammask.syntax import tree
 from grammask.syntax.regex_classes import ClassReader
+from grammask.syntax.rust_classes import RustClassReader
 from grammask.syntax.source import Source
 from grammask.syntax.tree import Node
+
+Syntax = Literal["python", "ecma", "rust"]
 
 TEXT_START = terms.behind(terms.START)
 TEXT_END = terms.ahead(terms.EMPTY)
@@ -23,11 +28,11 @@ def negation(term: terms.Term) -> terms.Term:
     return terms.ahead(terms.complement(terms.concat(term, terms.ANYTHING)))
 
 
-def _word_boundary(wanted: bool, is_unicode: bool = False) -> terms.Term:
-    word = terms.chars(unicode.IN_PYTHON_CLASS["w"] if is_unicode else terms.WORD_CHARS)
+def _word_boundary(wanted: bool, unicode_word: CharSet = ()) -> terms.Term:
+    word = terms.chars(unicode_word or terms.WORD_CHARS)
     word_next = terms.concat(word, terms.ANYTHING)
     sides = [terms.ahead(word_next), terms.ahead(terms.complement(word_next))]
-    if is_unicode:
+    if unicode_word:
         after_word = lookbehind.preceded_by(word)
         after_other = negation(after_word)
     else:
@@ -53,25 +58,30 @@ _UNSUPPORTED_GROUPS = {
 _REPEAT = re.compile(r"[*+?]|\{(?!\})([0-9]*)(,?)([0-9]*)\}")
 _GROUP_NAME = re.compile(r"\?P?<[\w$]+>")
 _FLAGS = re.compile(r"\?(?=[aimsux-])([aimsux]*)(?:-([imsx]+))?([:)])")
+# Half boundaries of words, and spaces in a count. Elsewhere these are plain text.
+_ONLY_IN_RUST = re.compile(r"\\[<>]|\\b\{[a-z-]++\}|\{\s*+[0-9][0-9,\s]*+\}")
 _COMMENT = re.compile(r"(?:\(\?#[^)]*\))+")
 _VERBOSE_FILLER = re.compile(r"(?a)(?:\s+|#[^\n]*|\(\?#[^)]*\))+")
 
 
-def parse(pattern: str, ecma: bool = False) -> Node:
-    return _Parser(pattern, ecma).parse()
+def parse(pattern: str, syntax: Syntax = "python") -> Node:
+    return _Parser(pattern, syntax).parse()
 
 
 def ascii_by_default(pattern: str) -> list[str]:
     """Which of its escapes, such as `\\w`, the flag `u` would widen."""
-    parser = _Parser(pattern, ecma=False)
+    parser = _Parser(pattern, "python")
     parser.parse()
     return list(parser.classes.ascii_by_default)
 
 
 class _Parser:
-    def __init__(self, pattern: str, ecma: bool) -> None:
-        self._source = Source(pattern)
-        self.classes = ClassReader(self._source, ecma)
+    def __init__(self, pattern: str, syntax: Syntax) -> None:
+        self._source = source = Source(pattern)
+        self._is_rust = syntax == "rust"
+        self.classes = (
+            RustClassReader(source) if self._is_rust else ClassReader(source, syntax == "ecma")
+        )
 
     def parse(self) -> Node:
         node = self._alternation()
@@ -118,6 +128,8 @@ class _Parser:
         start = source.at
         if source.match(_REPEAT):
             raise source.error("nothing to repeat", start)
+        if self._is_rust and (found := source.match(_ONLY_IN_RUST)):
+            raise source.error(f"{found[0]} is not supported", start)
         match source.next():
             case "(":
                 return self._group(start)
@@ -133,7 +145,7 @@ class _Parser:
                 letter = source.next()
                 anchor = _ESCAPED_ANCHORS[letter]
                 if letter in "bB" and classes.is_unicode(letter):
-                    anchor = _word_boundary(letter == "b", is_unicode=True)
+                    anchor = _word_boundary(letter == "b", classes.unicode_class("w"))
             case "\\":
                 return tree.Chars(classes.escape())
             case char:

@@ -15,7 +15,7 @@ from gramserve.chat.derive.abilities import prints_messages
 from gramserve.chat.derive.conventions import find_conventions
 from gramserve.chat.dialects import DIALECTS, Reasoning
 from gramserve.chat.escaping import Escaper
-from gramserve.chat.grammar import ReplySpec, reply_constraint, reply_spec
+from gramserve.chat.grammar import Arguments, ReplySpec, reply_constraint, reply_spec
 from gramserve.chat.parser import ReplyParser
 from gramserve.chat.prompt import Prompter
 from gramserve.chat.template import CHATML, Sources, Template
@@ -53,7 +53,7 @@ class Turn:
         """A fresh parser, for one choice."""
         return ReplyParser(self._spec)
 
-    def arguments_of(self, tool: str) -> grammask.JsonSchema:
+    def arguments_of(self, tool: str) -> Arguments:
         return self._spec.tools[tool]
 
     def tool_at_fault(self, constraint: object) -> str | None:

@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import grammask
 from grammask import Part
-from gramserve.chat.conversation import ArgumentOptions, ChatError, Conversation, Tool
+from gramserve.chat.conversation import INPUT, ArgumentOptions, ChatError, Conversation, Tool
 from gramserve.chat.dialects import NAME, NAME_CHARACTER, PLACEHOLDER, Calls, Dialect, Reasoning
 from gramserve.chat.outline import NULLABLE
 
@@ -26,6 +26,7 @@ _MAX_TRIGGERS = 2048
 _TOOL_NAME = re.compile(f"{NAME_CHARACTER}{{1,{MAX_NAME_LENGTH}}}")
 
 Compile = Callable[[grammask.Constraint], grammask.CompiledGrammar]
+Arguments = grammask.JsonSchema | grammask.StringArgument  # the latter for a custom tool
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class ReplySpec:
     in_thinking: bool  # the prompt ends inside a block of reasoning
     lead: str  # the fixed text that a reply with no thought starts with
     answer: grammask.Constraint | None  # None: free text
-    tools: Mapping[str, grammask.JsonSchema]  # those that may be called, with their arguments
+    tools: Mapping[str, Arguments]  # those that may be called, with their arguments
     barred: tuple[str, ...]  # tools that were offered, but may not be called
     must_call: bool
     parallel: bool
@@ -173,7 +174,7 @@ def _with_fewer_layouts(dialect: Dialect, tools: int) -> Dialect:
     )
 
 
-def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, grammask.JsonSchema]:
+def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, Arguments]:
     offered: dict[str, int] = {}
     for index, tool in enumerate(conversation.tools):
         if not _TOOL_NAME.fullmatch(tool.name):
@@ -195,19 +196,29 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, g
     if conversation.tool_choice == "none":
         return {}
 
-    options, notation = conversation.argument_options, dialect.calls.arguments
-    is_fixed = isinstance(notation, grammask.BareKeys)  # never written with whitespace
+    tools, options = conversation.tools, conversation.argument_options
     return {
-        name: grammask.JsonSchema(
-            _object_schema(conversation.tools[offered[name]], offered[name], options),
-            whitespace=(None if is_fixed else options.whitespace) or dialect.calls.whitespace,
-            key_order=options.key_order,
-            extra_keys=options.extra_keys,
-            strict=conversation.tools[offered[name]].strict,
-            notation=notation,
-        )
+        name: _arguments(tools[offered[name]], offered[name], options, dialect.calls)
         for name in names
     }
+
+
+def _arguments(tool: Tool, index: int, options: ArgumentOptions, calls: Calls) -> Arguments:
+    notation, text = calls.arguments, tool.input
+    is_fixed = isinstance(notation, grammask.BareKeys)  # never written with whitespace
+    whitespace = (None if is_fixed else options.whitespace) or calls.whitespace
+    if isinstance(text, grammask.Regex):
+        text = replace(text, syntax="rust")  # as OpenAI reads it
+    if text is not None:
+        return grammask.StringArgument(INPUT, text, whitespace, notation=notation)
+    return grammask.JsonSchema(
+        _object_schema(tool, index, options),
+        whitespace=whitespace,
+        key_order=options.key_order,
+        extra_keys=options.extra_keys,
+        strict=tool.strict,
+        notation=notation,
+    )
 
 
 _OTHER_TYPES = {"null", "boolean", "integer", "number", "string", "array"}

@@ -8,12 +8,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import grammask
+from gramserve.chat.conversation import INPUT
 from gramserve.chat.dialects import Calls, PastCall, write_calls
 from gramserve.chat.notation import to_json
 
 # Follows the tool list: without one plain reply there, SmolLM2 calls a tool even for a greeting.
 # It also fills a turn that a template insists on.
 ACKNOWLEDGEMENT = "Ready."
+
+ABOUT_INPUT = "The text for the tool, in the format that its description gives."
 
 _EXAMPLE = PastCall("abc123xyz", "tool_name", {"parameter": "value"})
 
@@ -30,6 +34,16 @@ def tool_list(functions: Sequence[Any], form: Calls) -> str:
 
 def tool_schema(name: str, parameters: Any) -> str:
     return f"The arguments of {name} follow this schema:\n{to_json(parameters)}"
+
+
+def input_format(text: grammask.Regex | grammask.Lark | grammask.FreeText) -> str:
+    """For the description of a custom tool."""
+    match text:
+        case grammask.Regex(pattern):
+            return f"The {INPUT} must match this regular expression: {pattern}"
+        case grammask.Lark(grammar):
+            return f"The {INPUT} must follow this Lark grammar:\n{grammar.strip()}"
+    return f"The {INPUT} is free text."
 
 
 def tool_results(results: Sequence[tuple[str, str]]) -> str:

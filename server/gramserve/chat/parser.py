@@ -49,7 +49,7 @@ class CallStart:
 
 @dataclass(frozen=True)
 class ArgumentsDelta:
-    """More of a call's arguments. Joined, a finished call's deltas are one JSON object."""
+    """More of a call's arguments: joined, one JSON object, or a custom tool's input as it is."""
 
     index: int
     text: str

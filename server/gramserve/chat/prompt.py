@@ -8,7 +8,7 @@ from typing import Any
 
 import grammask
 from gramserve.chat import instructions
-from gramserve.chat.conversation import ChatError, Conversation, Tool
+from gramserve.chat.conversation import INPUT, ChatError, Conversation, Tool
 from gramserve.chat.derive import Findings
 from gramserve.chat.derive.abilities import find_abilities, tools_with_losses
 from gramserve.chat.dialects import GENERIC
@@ -86,8 +86,13 @@ class Prompter:
 
 
 def _function(tool: Tool) -> dict[str, Any]:
-    parameters = tool.parameters or {"type": "object", "properties": {}}
-    return {"name": tool.name, "description": tool.description, "parameters": parameters}
+    description, parameters = tool.description, tool.parameters
+    if tool.input is not None:
+        description = f"{description}\n\n{instructions.input_format(tool.input)}".lstrip()
+        string = {"type": "string", "description": instructions.ABOUT_INPUT}
+        parameters = {"type": "object", "properties": {INPUT: string}, "required": [INPUT]}
+    parameters = parameters or {"type": "object", "properties": {}}
+    return {"name": tool.name, "description": description, "parameters": parameters}
 
 
 def _about_values(conversation: Conversation, tools: tuple[Tool, ...]) -> list[str]:

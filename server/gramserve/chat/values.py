@@ -7,13 +7,14 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import grammask
 from grammask import BareKeys, NestedTags, PythonKeywords, Tagged
+from gramserve.chat.grammar import Arguments
 from gramserve.chat.notation import PYTHON_SCALARS, Notation, label_of, single_quoted, to_json
 
 MAX_OPTIONS = 64
@@ -123,10 +124,17 @@ def answer_values(
 
 
 def call_values(
-    schema: grammask.JsonSchema, arguments: str, reply: bytes, start: int, call: int
+    constraint: Arguments, arguments: str, reply: bytes, start: int, call: int
 ) -> list[Value]:
-    """`arguments` is the client's JSON, which the reply may hold in another notation."""
-    return list(_json_values(arguments.encode(), False, schema, reply, start, call))
+    """`arguments` is what the client gets, which the reply may hold in another notation."""
+    if isinstance(constraint, grammask.JsonSchema):
+        return list(_json_values(arguments.encode(), False, constraint, reply, start, call))
+    # A custom tool's input is one value. Where it is JSON, only the reply says how it was escaped.
+    notation = constraint.notation
+    text = to_json({constraint.key: arguments}).encode() if notation else reply[start:]
+    schema = grammask.JsonSchema({}, notation=notation)
+    value = next(_json_values(text, False, schema, reply, start, call), None)
+    return [replace(value, path="")] if value else []
 
 
 def _trigger_start(

@@ -4,10 +4,12 @@ import ast
 from json.encoder import encode_basestring
 
 from grammask.automata import charset, terms
-from grammask.automata.encoding import DELIMITER, Encoding
+from grammask.automata.encoding import DELIMITER, Encoding, Speller
 from grammask.automata.terms import ANYTHING, Term
 from grammask.errors import ConstraintError
+from grammask.syntax.intersection import intersected
 from grammask.syntax.regex import fullmatch
+from grammask.syntax.rules import Group, Rules
 
 _QUOTE = terms.chars(charset.span(DELIMITER, DELIMITER))
 
@@ -38,6 +40,10 @@ class Quoting:
 
     def enclose(self, term: Term) -> Term:
         return terms.sequence([_QUOTE, term, _QUOTE])
+
+    def enclose_rules(self, rules: Rules, root: str, speller: Speller) -> Rules:
+        """Rules in which `root` derives the same texts, enclosed."""
+        return _between(_QUOTE, rules, root, _QUOTE)
 
     def encoding(self, term: Term, canonical: bool) -> Encoding:
         if canonical:
@@ -110,6 +116,11 @@ class Raw(Quoting):
         whole = terms.concat(terms.literal(self._opener), body)
         return terms.both(whole, _without(self._not_first, terms.EMPTY))
 
+    def enclose_rules(self, rules: Rules, root: str, speller: Speller) -> Rules:
+        opener, closer = terms.literal(self._opener), terms.literal(self._closer)
+        enclosed = _between(opener, rules, root, closer)
+        return intersected(enclosed, root, self.enclose(ANYTHING), speller)
+
     def encoding(self, term: Term, canonical: bool) -> Encoding:
         return Encoding.UTF8
 
@@ -119,6 +130,11 @@ class Raw(Quoting):
         if whole.startswith(self._not_first) or any(each in text for each in self._not_inside):
             return None
         return _utf8(whole) if closed.index(self._closer) == len(text) else None
+
+
+def _between(opener: Term, rules: Rules, root: str, closer: Term) -> Rules:
+    """No rule may name `root`."""
+    return rules | {root: Group([[opener, rules[root], closer]])}
 
 
 def _without(texts: tuple[str, ...], lead: Term) -> Term:

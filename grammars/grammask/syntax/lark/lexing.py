@@ -7,7 +7,7 @@ that can follow their terminal could break them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from grammask.arena import Owned
@@ -15,9 +15,11 @@ from grammask.automata import charset, terms
 from grammask.automata.charset import CharSet
 from grammask.automata.dfa import spellable
 from grammask.automata.encoding import Speller
-from grammask.automata.search import live_edges
-from grammask.automata.terms import EMPTY, NOTHING, Copies, Edge, Term
+from grammask.automata.search import derivatives, live_edges
+from grammask.automata.terms import EMPTY, NOTHING, Edge, Term
+from grammask.automata.widening import Uncounted
 from grammask.limits import own, spend
+from grammask.syntax.product import Guard, Guards
 from grammask.syntax.rules import Terminal
 
 MOST_BLANKS = 32
@@ -26,9 +28,6 @@ MOST_BLANKS = 32
 _BLANKS = charset.of("".join(filter(str.isspace, map(chr, range(0x3001)))))
 
 _FEW_ROUNDS = 16
-
-Guard = Term
-Guards = tuple[Guard, ...]
 
 
 class _Match(NamedTuple):
@@ -83,7 +82,7 @@ def _joined(sets: list[CharSet]) -> CharSet:
 class Lexer:
     def __init__(self, ignored: Terminal, speller: Speller) -> None:
         self._ignorable, self._speller = firsts(ignored), speller
-        self._uncounted = _Uncounted(bool)
+        self._uncounted = Uncounted(_FEW_ROUNDS)
         self._explored: dict[tuple[_State, frozenset[Guard], CharSet], _Explored] = {}
 
     def automaton(self, terminal: Terminal, guard: Guard, follows: CharSet) -> Automaton:
@@ -119,7 +118,7 @@ class Lexer:
         if term.shortest == term.longest or not follows:
             return NOTHING
         only = None
-        for state in _derivatives(self._uncounted[term]):
+        for state in derivatives(self._uncounted[term]):
             if state.nullable:
                 guard = narrowed(state, follows)
                 if guard is not (only := only or guard):
@@ -159,26 +158,6 @@ def _after(edges: Sequence[Edge], code: int) -> Term:
 def _is_plain(state: _State) -> bool:
     """Whether the state is only what is left of one regex."""
     return state.blanks is None and state.matches[0].guard is NOTHING
-
-
-def _derivatives(term: Term) -> Iterator[Term]:
-    seen = {term}
-    for state in (pending := [term]):
-        spend(3)
-        yield state
-        pending += [rest for _, rest in state.edges if rest not in seen]
-        seen.update(rest for _, rest in state.edges)
-
-
-class _Uncounted(Copies):
-    """Terms in which a wide range of counts has no maximum, and which so have few states."""
-
-    def __missing__(self, term: Term) -> Term:
-        if term.live is None:  # it may hold a complement, which this would make smaller
-            return term
-        if isinstance(term, terms.Repeat) and term.most - term.least > _FEW_ROUNDS:
-            return terms.repeat(self[term.body], term.least)
-        return super().__missing__(term)
 
 
 class Automaton:
