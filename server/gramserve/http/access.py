@@ -46,11 +46,13 @@ class AccessControl:
     def _check_key(self, headers: Headers) -> None:
         if self._key is None:
             return
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        matches = secrets.compare_digest(key.strip().encode("latin-1"), self._key)
-        if scheme.lower() != "bearer" or not matches:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        # Either will do: Anthropic's clients may send both, one of them left over for Anthropic.
+        keys = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        if not any(secrets.compare_digest(k.strip().encode("latin-1"), self._key) for k in keys):
             raise RequestError(
-                "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.",
+                "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY', or as"
+                " 'x-api-key: KEY'.",
                 code="invalid_api_key",
                 status=401,
                 headers={"WWW-Authenticate": "Bearer"},

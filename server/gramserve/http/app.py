@@ -1,6 +1,7 @@
 """The ASGI app: its middleware, and every route."""
 
 from collections.abc import Collection
+from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any, Literal, NoReturn
 
@@ -17,6 +18,7 @@ from gramserve.http.access import AccessControl
 from gramserve.http.bodies import JsonRoute, json_reply
 from gramserve.http.context import ContextMiddleware, RequestContext
 from gramserve.http.generating import ALSO_STREAMS, generate
+from gramserve.http.messages import message_routes
 from gramserve.http.metrics import Metrics
 from gramserve.http.playground import Playground
 from gramserve.protocols import chat, completions, responses, tokens
@@ -45,6 +47,12 @@ class Model(TypedDict):
     created: int
     owned_by: str
     max_model_len: int
+    # As Anthropic names them.
+    type: Literal["model"]
+    display_name: str
+    created_at: str
+    lifecycle: Literal["active"]
+    max_input_tokens: int
 
 
 class Models(TypedDict):
@@ -80,7 +88,7 @@ def create_app(runtime: Runtime, settings: Settings) -> FastAPI:
     }
     # `AccessControl` enforces the key. This only declares it in the OpenAPI document.
     security = [Depends(HTTPBearer(auto_error=False))] if api_key else []
-    for router in (_generating(runtime), _models(runtime)):
+    for router in (_generating(runtime), message_routes(runtime), _models(runtime)):
         app.include_router(router, prefix="/v1", responses=errors, dependencies=security)
         app.include_router(router, include_in_schema=False)  # for a base URL without /v1
     for router in (_utilities(runtime), _metrics(metrics)):
@@ -140,6 +148,11 @@ def _models(runtime: Runtime) -> APIRouter:
         "created": runtime.created,
         "owned_by": "gramserve",
         "max_model_len": runtime.engine.context_size,
+        "type": "model",
+        "display_name": runtime.name,
+        "created_at": datetime.fromtimestamp(runtime.created, UTC).isoformat(),
+        "lifecycle": "active",
+        "max_input_tokens": runtime.engine.context_size,
     }
 
     @router.get("/models")
@@ -188,7 +201,7 @@ def _cors(origins: Collection[str]) -> Middleware:
         allow_methods=("GET", "POST"),
         allow_headers=("*",),
         allow_private_network=True,
-        expose_headers=("retry-after", "x-request-id"),
+        expose_headers=("request-id", "retry-after", "x-request-id"),
     )
 
 

@@ -20,7 +20,7 @@ from gramserve import limits
 from gramserve.http.context import RequestContext, check_body_size
 from gramserve.protocols.body import parse_body
 from gramserve.protocols.errors import RequestError
-from gramserve.protocols.replies import Payload, Writer
+from gramserve.protocols.replies import Payload, Writer, WrittenObject
 from gramserve.runtime import Event
 
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -105,7 +105,9 @@ async def json_reply(context: RequestContext, write: Callable[[], Payload]) -> R
 
 def _in_parts(value: object, depth: int) -> Iterator[bytes]:
     """`to_json` holds the GIL, and lists with an entry for each token can run to gigabytes."""
-    if isinstance(value, dict) and depth:
+    if isinstance(value, WrittenObject):
+        yield value.text.encode()
+    elif isinstance(value, dict) and depth:
         yield b"{"
         for index, (key, member) in enumerate(value.items()):
             yield b"," * bool(index) + to_json(key) + b":"

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -20,11 +21,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gramserve import limits
 from gramserve.http.metrics import Metrics
 from gramserve.protocols.errors import RequestError
+from gramserve.protocols.messages import error_envelope
 from gramserve.runtime import Event, Piece, Runtime, Totals
 
 _log = logging.getLogger("gramserve.requests")
 
 _CLIENT_LEFT = 499  # nginx's status for it; never sent
+_ANTHROPIC_PATH = re.compile("(/v1)?/messages(/|$)")
 
 T = TypeVar("T")
 
@@ -105,8 +108,14 @@ def check_body_size(size: int) -> None:
         raise RequestError(message, code="request_too_large", status=413)
 
 
-def _response(error: RequestError) -> JSONResponse:
-    return JSONResponse(error.body(), error.status, error.headers)
+def _is_anthropics(scope: Scope) -> bool:
+    """By the path, since a request can be refused before it has a route."""
+    return bool(_ANTHROPIC_PATH.match(scope["path"].removeprefix(scope.get("root_path", ""))))
+
+
+def _response(error: RequestError, scope: Scope, request_id: str) -> JSONResponse:
+    body = error_envelope(error, request_id) if _is_anthropics(scope) else error.body()
+    return JSONResponse(body, error.status, error.headers)
 
 
 def _forget_locals(error: BaseException | None) -> None:
@@ -133,6 +142,8 @@ class ContextMiddleware:
             if message["type"] == "http.response.start":
                 context.status = message["status"]
                 MutableHeaders(scope=message)["x-request-id"] = context.id
+                if _is_anthropics(scope):
+                    MutableHeaders(scope=message)["request-id"] = context.id
             else:
                 answered = not message.get("more_body", False)
             await send(message)
@@ -143,7 +154,8 @@ class ContextMiddleware:
         except (ClientDisconnect, SendTimeoutError):
             pass
         except Exception as cause:
-            response = _response(context.fail(cause))  # in a variable, the error would be a cycle
+            # In a variable, the error would be a cycle.
+            response = _response(context.fail(cause), scope, context.id)
             if context.status is None:
                 await response(scope, receive, send_with_id)
         finally:

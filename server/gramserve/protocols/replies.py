@@ -1,5 +1,6 @@
 """What the protocols' replies share: how one is written, and what it tells about itself."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NotRequired, Protocol, TypeVar
@@ -31,6 +32,14 @@ class Writer(Protocol):
         """Says nothing new. Agents time out on a silent stream, and do not count its comments."""
 
     def failure(self, error: RequestError) -> Iterable[Payload]: ...
+
+
+class WrittenObject(dict[str, Any]):
+    """Is sent as the model wrote it. Through a float, a long number would leave its schema."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(json.loads(text))
+        self.text = text
 
 
 class Remarks(TypedDict, total=False):

@@ -19,6 +19,7 @@ from gramserve.protocols.chat.request import ChatMessage
 from gramserve.protocols.completions import CompletionRequest, CompletionWriter
 from gramserve.protocols.errors import RequestError, invalid
 from gramserve.protocols.fields import GenerationFields
+from gramserve.protocols.messages import MessageRequest, MessageWriter
 from gramserve.protocols.replies import Payload, Writer
 from gramserve.protocols.responses import ResponseRequest, ResponseWriter
 from gramserve.run.output import CUT_SHORT, Record, Verbatim
@@ -30,6 +31,7 @@ NewWriter = Callable[[Any, str], Writer]
 _ROUTES: dict[str, tuple[type[GenerationFields], NewWriter]] = {
     "/v1/chat/completions": (ChatRequest, ChatWriter),
     "/v1/completions": (CompletionRequest, CompletionWriter),
+    "/v1/messages": (MessageRequest, MessageWriter),
     "/v1/responses": (ResponseRequest, ResponseWriter),
 }
 # {name}, or {{name}} for the braces themselves. An example of JSON has quotes, and is neither.
