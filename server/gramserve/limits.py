@@ -8,6 +8,7 @@ NUMBER_CHARACTERS = 400  # enough to write any double in full
 MESSAGES = 10_000
 MESSAGE_PARTS = 10_000  # content parts and tool calls, in all messages together
 TOOLS = 1024
+UNSATISFIABLE_TOOLS = 16  # distinct schemas that are left out with a warning; the next is an error
 CHOICES = 64  # n, times the number of prompts
 STOP_STRINGS = 64
 STOP_CHARACTERS = 1024
@@ -25,6 +26,7 @@ LARGE_GRAMMAR_BYTES = 2**20
 
 # Compiled constraints that are kept for later requests.
 CACHED_GRAMMARS = 32
+CACHED_FAULTS = 64  # verdicts on constraints that were compiled only to be checked
 CACHED_GRAMMAR_BYTES = 96 * 2**20
 
 # Slow clients.

@@ -8,9 +8,10 @@
 
 Reading order: `conversation`, `dialects`, `chat`; then `prompt` and `history` for the way in, and
 `grammar` and `parser` for the way out. `derive` learns a dialect from a template.
+`truncation`, `aliases`, `replay` and `prefill` each adapt a conversation on its way in.
 """
 
-from gramserve.chat.chat import Chat, Turn
+from gramserve.chat.chat import Chat, Turn, TurnParser
 from gramserve.chat.conversation import (
     ArgumentOptions,
     ChatError,
@@ -27,9 +28,9 @@ from gramserve.chat.parser import (
     ContentDelta,
     Delta,
     ReasoningDelta,
-    ReplyParser,
 )
 from gramserve.chat.template import Sources, read_template
+from gramserve.chat.truncation import truncated
 from gramserve.chat.values import Option, Spelling, Value, answer_values, call_values
 
 __all__ = [
@@ -46,14 +47,15 @@ __all__ = [
     "Message",
     "Option",
     "ReasoningDelta",
-    "ReplyParser",
     "Sources",
     "Spelling",
     "Tool",
     "ToolCall",
     "Turn",
+    "TurnParser",
     "Value",
     "answer_values",
     "call_values",
     "read_template",
+    "truncated",
 ]

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import grammask
 from gramserve.backend import Tokenizer
-from gramserve.chat.conversation import ChatError, Conversation
+from gramserve.chat.aliases import with_aliases
+from gramserve.chat.conversation import ArgumentOptions, ChatError, Conversation, Tool
 from gramserve.chat.derive import derive
 from gramserve.chat.derive.abilities import prints_messages
 from gramserve.chat.derive.conventions import find_conventions
 from gramserve.chat.dialects import DIALECTS, Reasoning
 from gramserve.chat.escaping import Escaper
 from gramserve.chat.grammar import Arguments, ReplySpec, reply_constraint, reply_spec
-from gramserve.chat.parser import ReplyParser
+from gramserve.chat.parser import CallStart, ContentDelta, Delta, ReplyParser
+from gramserve.chat.prefill import split_prefill, write_prefill
 from gramserve.chat.prompt import Prompter
 from gramserve.chat.template import CHATML, Sources, Template
 
@@ -31,7 +33,9 @@ class Turn:
     constraint: grammask.Constraint | None  # on the whole reply: thinking, answer and calls
     thinking: Reasoning | None  # None: the reply holds no reasoning
     in_thinking: bool  # the prompt ends inside a block of reasoning
+    prefill: str  # content that the prompt ends with; `constraint` covers it and then the reply
     _spec: ReplySpec
+    _names: Mapping[str, str]  # the caller's, for the tools that the model knows by an alias
     _encode: Callable[[], list[int]]
 
     @cached_property
@@ -49,19 +53,54 @@ class Turn:
         """Whether a parser may have to compile a grammar, such as that of a tool's arguments."""
         return bool(self._spec.tools or (self._spec.answer and self.end))
 
-    def parser(self) -> ReplyParser:
+    def parser(self) -> TurnParser:
         """A fresh parser, for one choice."""
-        return ReplyParser(self._spec)
+        return TurnParser(ReplyParser(self._spec), self.prefill, self._names)
 
     def arguments_of(self, tool: str) -> Arguments:
-        return self._spec.tools[tool]
+        return next(each for name, each in self._tools() if name == tool)
 
     def tool_at_fault(self, constraint: object) -> str | None:
         """The name of the tool that a grammask error's or warning's `.constraint` belongs to."""
-        tools = self._spec.tools.items()
+        tools = self._tools()
         same = (name for name, schema in tools if schema is constraint)
         equal = (name for name, schema in tools if schema == constraint)  # from a cached grammar
         return next(same, None) or next(equal, None)
+
+    def _tools(self) -> list[tuple[str, Arguments]]:
+        return [(self._names.get(name, name), each) for name, each in self._spec.tools.items()]
+
+
+class TurnParser:
+    """A `ReplyParser` for the caller: tools have their own names, and no prefill is repeated.
+
+    A call that begins in the prefill is given whole.
+    """
+
+    def __init__(self, parser: ReplyParser, prefill: str, names: Mapping[str, str]) -> None:
+        self._parser = parser
+        self._names = names
+        self._unread = prefill
+        self._known = len(prefill)  # characters of content to come that the caller has
+
+    def feed(self, text: str) -> list[Delta]:
+        text, self._unread = self._unread + text, ""
+        return self._for_caller(self._parser.feed(text))
+
+    def finish(self) -> list[Delta]:
+        return (self.feed("") if self._unread else []) + self._for_caller(self._parser.finish())
+
+    def _for_caller(self, deltas: list[Delta]) -> list[Delta]:
+        given: list[Delta] = []
+        for delta in deltas:
+            if isinstance(delta, CallStart):
+                given.append(replace(delta, name=self._names.get(delta.name, delta.name)))
+            elif isinstance(delta, ContentDelta) and self._known:
+                new, self._known = delta.text[self._known :], max(0, self._known - len(delta.text))
+                given += [ContentDelta(new)] if new else []
+            else:
+                given.append(delta)
+        return given
 
 
 class Chat:
@@ -111,17 +150,29 @@ class Chat:
 
     def prepare(self, conversation: Conversation) -> Turn:
         """Raises `ChatError` for a bad conversation, or one that the template refuses."""
+        conversation, names = with_aliases(conversation)
+        conversation, begun = split_prefill(conversation)
         has_tools = conversation.tools and conversation.tool_choice != "none"
         prompt = (self._with_tools if has_tools else self._plain).write(conversation)
         spec = reply_spec(conversation, self.dialect, prompt, self._compile)
+        prefilled, spec = write_prefill(begun, spec, self._escaper.escape)
+        prompt += prefilled
         return Turn(
             text=self._escaper.reveal(prompt),
             constraint=reply_constraint(spec),
             thinking=spec.thinking,
             in_thinking=spec.in_thinking,
+            prefill=begun.content,
             _spec=spec,
+            _names=names,
             _encode=lambda: self._tokenizer.encode(self._escaper.segments(prompt), add_bos=True),
         )
+
+    def arguments_of(self, tool: Tool, options: ArgumentOptions) -> grammask.Constraint:
+        """As they would be in any turn. Raises `ChatError`."""
+        alone, _ = with_aliases(Conversation((), (tool,), argument_options=options))
+        [arguments] = reply_spec(alone, self.dialect, "", self._compile).tools.values()
+        return arguments
 
     def _compile(self, constraint: grammask.Constraint) -> grammask.CompiledGrammar:
         return self._compile_for(constraint, self.vocabulary)

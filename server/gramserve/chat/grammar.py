@@ -180,7 +180,7 @@ def _callable_tools(conversation: Conversation, dialect: Dialect) -> dict[str, A
         if not _TOOL_NAME.fullmatch(tool.name):
             raise ChatError(
                 f"The tool name {tool.name[:MAX_NAME_LENGTH]!r} must have 1 to {MAX_NAME_LENGTH} "
-                "characters, and no whitespace, double quotes, backslashes or brackets.",
+                "characters.",
                 "tools",
             )
         if tool.name in offered:

@@ -6,19 +6,19 @@ The request's text is escaped on its way in (see `escaping`); the words that we 
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, groupby
-from typing import Any
+from typing import cast
 
 from gramserve.chat import instructions
-from gramserve.chat.conversation import ChatError, Message, ToolCall
+from gramserve.chat.conversation import Message
 from gramserve.chat.derive.abilities import Abilities
 from gramserve.chat.dialects import ID, NAMED_ID, Calls, PastCall, fill, write_calls
 from gramserve.chat.escaping import Escaper
 from gramserve.chat.renderer import PastMessage
+from gramserve.chat.replay import as_valid_text, past_arguments
 
 _NO_QUESTION = PastMessage("user", "")
 
@@ -49,13 +49,19 @@ class History:
         return self._with_a_question(messages)
 
     def _escape(self, message: Message) -> PastMessage:
-        escape = self.escaper.escape
+        def escape(text: str) -> str:
+            return cast(str, self.escaper.escape(as_valid_text(text)))
+
         content, name = escape(message.content), escape(message.name)
         # Beside calls, a template may take the name for the tool's.
         if name and (message.tool_calls or message.role not in (*self.abilities.names, "tool")):
             content, name = instructions.spoken_by(name, content), ""
         calls = [
-            PastCall(escape(call.id), escape(call.name), escape(_parse_arguments(call)))
+            PastCall(
+                escape(call.id),
+                escape(call.name),
+                self.escaper.escape(past_arguments(call.arguments)),
+            )
             for call in message.tool_calls
         ]
         reasoning, call_id = escape(message.reasoning), escape(message.tool_call_id)
@@ -268,14 +274,3 @@ def _in_order_of(
             yield replace(answer, call_id=call.id, name=call.name)
     yield from nameless
     yield from (replace(result, call_id="") for result in others if result.call_id)
-
-
-def _parse_arguments(call: ToolCall) -> dict[str, Any]:
-    try:
-        arguments = json.loads(call.arguments.strip() or "{}")
-    except ValueError as error:
-        message = f"The arguments of the call {call.id!r} are not valid JSON: {error}"
-        raise ChatError(message, "messages") from error
-    if not isinstance(arguments, dict):
-        raise ChatError(f"The arguments of the call {call.id!r} are not an object.", "messages")
-    return arguments

@@ -22,6 +22,8 @@ CHECKPOINT_MARGIN = 6
 # While a stream is flowing, a prompt is cut into chunks that take about this long.
 MAX_PAUSE_SECONDS = 0.4
 MIN_CHUNK = 8  # smaller batches are slow for each token, and say little about large ones
+# Of one sequence in one batch. llama.cpp keeps room for the most rows of logits it has ever given.
+MAX_SCORED = 64
 
 
 class Running:
@@ -88,9 +90,9 @@ class Running:
 
     def pay_scores(self, end_row: int, agreed: int) -> None:
         """Score the positions that follow the slot's first `agreed` tokens."""
-        scorer = self.reply.scorer
-        while scorer.owed and (position := scorer.owed[0].position) <= agreed:
-            scorer.pay(self._context.logits(end_row - (len(self.slot.tokens) - position) - 1))
+        owed = self.reply.scorer.owed
+        while owed and (position := owed[0].position) <= agreed:
+            self.reply.pay(self._context.logits(end_row - (len(self.slot.tokens) - position) - 1))
 
     def settle(
         self, end_row: int, slots: SlotPool, stats: Stats, grammar_threads: GrammarThreads
@@ -155,7 +157,10 @@ class BatchPlanner:
             self._chunk = max(MIN_CHUNK, int(tokens * MAX_PAUSE_SECONDS / seconds))
 
     def _wanted(self, run: Running) -> int:
+        wanted, owed = run.pending, run.reply.scorer.owed
+        if len(owed) > MAX_SCORED:
+            wanted = owed[MAX_SCORED - 1].position - len(run.slot.tokens)
         # A model that cannot rewind pauses at the checkpoint, so that its state can be cached.
         if not self._context.rewinds and run.to_checkpoint > 0:
-            return min(run.to_checkpoint, run.pending)
-        return run.pending
+            return min(run.to_checkpoint, wanted)
+        return wanted

@@ -1,7 +1,7 @@
 """What the engine tells other threads: each request's stream of events, and its own counts.
 
-Each of a request's `n` choices yields any number of `Delta`s, then one `Finish`; choices
-interleave. A `Failure` ends the whole stream at once.
+Each of a request's `n` choices yields an `Echo` if asked, any number of `Delta`s, then one
+`Finish`; choices interleave. A `Failure` ends the whole stream at once.
 """
 
 import asyncio
@@ -46,6 +46,13 @@ class Token:
     trigger: bool = False  # with a trace: free text ended, and a constraint began, in this token
 
 
+@dataclass(frozen=True, slots=True)
+class PromptToken:
+    piece: bytes  # a special token is spelled out
+    logprob: float | None = None  # nothing predicts the first one
+    top: tuple[Candidate, ...] = ()
+
+
 class Alternative(NamedTuple):
     piece: bytes  # empty for end-of-text
     probability: float  # the model's own: before mask, bias and temperature
@@ -63,12 +70,18 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
+class Echo:
+    choice: int
+    tokens: tuple[PromptToken, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Delta:
     """More of a reply: whole characters, and no part of a stop string that ends it."""
 
     choice: int
     text: str
-    tokens: tuple[Token, ...] = ()  # those that begin in `text`; never end-of-text
+    tokens: tuple[Token, ...] = ()  # those that begin in `text`; end-of-text only with `echo`
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +120,7 @@ class Failure:
     message: str
 
 
-Event = Delta | Finish | Failure
+Event = Echo | Delta | Finish | Failure
 
 
 class Stream:

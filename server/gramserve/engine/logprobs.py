@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 import grammask
 from gramserve.backend.interface import Logits, Tokenizer
-from gramserve.engine.events import Candidate, Token, TokenKind
+from gramserve.engine.events import Candidate, PromptToken, Token, TokenKind
 from gramserve.engine.request import Request
 
 # JSON has no infinity, and this is OpenAI's value for a token that is all but impossible.
@@ -35,13 +37,7 @@ class Reporter:
         if logits is None:
             return Token(token, self._pieces[token], kind, trigger=trigger)
 
-        best = int(logits.argmax())
-        log_total = float(logits[best] + np.log(np.exp(logits - logits[best]).sum()))
-
-        def candidate(token: int) -> Candidate:
-            logprob = max(MIN_LOGPROB, float(logits[token]) - log_total)
-            return Candidate(token, self._tokenizer.piece(token), logprob)
-
+        best, candidate = int(logits.argmax()), self._candidates(logits)
         overruled = self._trace and best != token and before and not before.copy().advance(best)
         return Token(
             token,
@@ -52,6 +48,21 @@ class Reporter:
             wanted=candidate(best) if overruled else None,
             trigger=trigger,
         )
+
+    def report_prompt(self, token: int, logits: Logits) -> PromptToken:
+        candidate = self._candidates(logits)
+        own, top = candidate(token), map(candidate, _likeliest(logits, self._alternatives))
+        return PromptToken(own.piece, own.logprob, tuple(top))
+
+    def _candidates(self, logits: Logits) -> Callable[[int], Candidate]:
+        highest = logits.max()
+        log_total = float(highest + np.log(np.exp(logits - highest).sum()))
+
+        def candidate(token: int) -> Candidate:
+            logprob = max(MIN_LOGPROB, float(logits[token]) - log_total)
+            return Candidate(token, self._tokenizer.piece(token), logprob)
+
+        return candidate
 
 
 def _likeliest(logits: Logits, count: int) -> list[int]:

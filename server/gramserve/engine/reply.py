@@ -13,14 +13,14 @@ import random
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
 
 import grammask
-from gramserve.backend.interface import Backend, BackendError, Logits
-from gramserve.engine.events import Stats, TokenKind
+from gramserve.backend.interface import Backend, BackendError, Bitmask, Logits
+from gramserve.engine.events import PromptToken, Stats, TokenKind
 from gramserve.engine.logprobs import Reporter
 from gramserve.engine.request import Request
 from gramserve.engine.scores import Scorer
@@ -40,6 +40,7 @@ class Reply:
         self.forced: deque[int] = deque()
         self.reason: Literal["stop", "length"] | None = None
         self.counts: Counter[TokenKind] = Counter()
+        self.echo: list[PromptToken] = []  # so far, and until it is sent
         self._thinking = ThinkingTracker(request.thinking)
         self.text = ReplyText(request.stop, self._thinking)
 
@@ -50,10 +51,15 @@ class Reply:
         self._end_ids = request.vocabulary.eos_ids
         self._mask = np.empty((len(self._pieces) + 31) // 32, np.int32)
         self._closing = False
+        self._owes_space = request.owes_space
         self._passed_over: int | None = None  # sampled, then mended: it is scored as refused
         reports = request.trace or request.logprobs is not None
         self._reporter = Reporter(request, backend.tokenizer) if reports else None
-        self.scorer = Scorer(self._pieces)
+        self.scorer = Scorer(self._pieces, request.written)
+        if request.echo:
+            self.echo.append(PromptToken(backend.tokenizer.piece(self.tokens[0])))
+            for position in range(1, len(self.tokens)):
+                self.scorer.owe(position, self.tokens[position], None)
         if request.scored_prompt is not None:
             for position in range(len(self.tokens) - request.scored_prompt, len(self.tokens)):
                 self.scorer.owe(position, self.tokens[position], None)
@@ -78,9 +84,16 @@ class Reply:
         return (self.scorer.owed[0].position if self.scorer.owed else len(self.tokens)) - 1
 
     def start(self) -> None:
-        if grammar := self._request.grammar:
-            self.matcher = grammar.matcher()  # which may compile it afresh
+        self.matcher = self._request.matcher()
         self._append_forced()
+
+    def pay(self, logits: Logits) -> None:
+        """The logits for the first position that is owed a score."""
+        position, token, mask = self.scorer.owed.popleft()
+        if self._request.echo and self._reporter and position < len(self._request.prompt):
+            self.echo.append(self._reporter.report_prompt(self.tokens[position], logits))
+        else:
+            self.scorer.add(position, token, mask, logits)
 
     def choose(self, row: int, guess: int | None) -> Callable[[], None]:
         """Choose a token by the logits in `row`. `guess` is what was evaluated after them.
@@ -90,14 +103,16 @@ class Reply:
         logits = self._context.logits(row).copy() if self._reporter or self.matcher else None
         if self.forced:
             return partial(self._take, self.forced.popleft(), "forced", logits)
-        token = self._sampler.sample(row, self._mask if self.matcher else None)
+        token = self._sampler.sample(row, self._mask if self.matcher or self._owes_space else None)
         return partial(self._take_sampled, token, guess, logits)
 
     def close(self) -> None:
         self._sampler.close()
 
     def _take_sampled(self, sampled: int, guess: int | None, logits: Logits | None) -> None:
-        token = self._mended(sampled, logits)
+        token = (
+            sampled if self._owes_space or self._stops(sampled) else self._mended(sampled, logits)
+        )
         if not self._pieces[token].startswith(self._pieces[sampled]):
             self._passed_over = sampled
         self._take(token, "drafted" if token == guess else "sampled", logits)
@@ -126,13 +141,25 @@ class Reply:
             return token
 
     def _take(self, token: int, kind: TokenKind, logits: Logits | None) -> None:
-        if token in self._end_ids:
-            self._advanced(token)
+        if token in self._end_ids or self._stops(token):
+            if token in self._end_ids:
+                self._advanced(token)
+            if self._request.echo and self._reporter:  # harnesses count on one for each step
+                self.text.add(b"", None, self._reporter.report(token, kind, logits, None, None))
             self._score(None, logits)
             self._end("stop")
         else:
             self._append(token, kind, logits)
         self._append_forced()
+
+    def _stops(self, token: int) -> bool:
+        """A stop token counts outside thinking, and where the text before it is valid."""
+        return (
+            token in self._request.stop_tokens
+            and not self._owes_space
+            and self._thinking.is_answer(self._pieces[token])
+            and (self.matcher is None or self.matcher.can_end())
+        )
 
     def _append_forced(self) -> None:
         allowance = MAX_FORCED_RUN if self._request.logprobs is None else 0
@@ -143,10 +170,20 @@ class Reply:
                 break
             self._append(self.forced.popleft(), "forced", None)
             allowance -= 1
-        if self.matcher and not (self.reason or self.forced):
+        if not (self.reason or self.forced):
+            self._fill_mask()
+
+    def _fill_mask(self) -> None:
+        if self.matcher:
             started = time.perf_counter()
             self.matcher.fill_bitmask(self._mask)
+            if self._request.stop_tokens and self.matcher.can_end():
+                for token in filter(self._stops, self._request.stop_tokens):
+                    self._mask[token >> 5] |= np.int32(1) << (token & 31)
             self._stats.mask_seconds += time.perf_counter() - started
+        if self._owes_space:
+            spaced = _starting_with_space(self._request.vocabulary)
+            self._mask = self._mask & spaced if self.matcher else spaced
 
     def _look_ahead(self) -> None:
         """End the reply, or queue what must come next, where that needs no model."""
@@ -197,7 +234,12 @@ class Reply:
             self._sampler.accept(token)
         reporter = self._reporter
         report = reporter.report(token, kind, logits, before, after) if reporter else None
-        self.text.add(self._pieces[token], before, report)
+        piece = self._pieces[token]
+        if self._owes_space:
+            self._owes_space, piece, before = False, piece[1:], before and before.copy()
+            if before:
+                before.advance_bytes(b" ")
+        self.text.add(piece, before, report)
         if self.text.stop_string is not None:
             self._end("stop")
 
@@ -233,6 +275,12 @@ class Reply:
     def _end(self, reason: Literal["stop", "length"]) -> None:
         self.text.end()
         self.reason = reason if self.text.stop_string is None else "stop"
+
+
+@lru_cache(maxsize=1)
+def _starting_with_space(vocabulary: grammask.Vocabulary) -> Bitmask:
+    bits = [piece.startswith(b" ") for piece in vocabulary.pieces]
+    return np.packbits(bits + [False] * (-len(bits) % 32), bitorder="little").view(np.int32)
 
 
 def _seed(seed: int | None, choice: int) -> int:

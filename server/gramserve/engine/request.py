@@ -40,8 +40,14 @@ class Request:
     n: int = 1
     max_tokens: int | None = None  # None: until the context is full
     stop: tuple[str, ...] = ()
+    stop_tokens: frozenset[int] = frozenset()  # they count where a stop string would
+    prefill: str = ""  # the start of the text that `grammar` covers; the prompt ends with it
+    # The prompt lacks the prefill's last character, a space, so that it can join the next word as
+    # it did in training. The first token brings it, and it is no part of the reply.
+    owes_space: bool = False
     on_limit: Literal["truncate", "close"] = "truncate"
     logprobs: int | None = None  # None: off; otherwise how many alternatives to list
+    echo: bool = False  # logprobs for the prompt too, and for the token that ends the reply
     thinking: Thinking | None = None
     trace: bool = False
     scores: bool = False  # of the reply's constrained tokens, for confidence
@@ -53,6 +59,20 @@ class Request:
     @property
     def is_follow_up(self) -> bool:
         return self.scored_prompt is not None
+
+    @property
+    def written(self) -> bytes:
+        """As much of the prefill as the prompt holds."""
+        return (self.prefill[:-1] if self.owes_space else self.prefill).encode()
+
+    def matcher(self) -> grammask.Matcher | None:
+        """At the reply's first token. This may compile the grammar afresh."""
+        if self.grammar is None:
+            return None
+        matcher = self.grammar.matcher()
+        if self.written:
+            matcher.advance_bytes(self.written)
+        return matcher
 
     def token_limit(self, context_size: int) -> int:
         room = context_size - len(self.prompt)
@@ -66,6 +86,7 @@ def validate(request: Request, context_size: int) -> None:
         raise JobError("invalid_value", "The prompt is empty.", "prompt")
     check_length(len(request.prompt), context_size)
     _check_tokens("prompt", request.prompt, vocab_size)
+    _check_tokens("stop_tokens", request.stop_tokens, vocab_size)
     _check_sampling(request.sampling, vocab_size)
     _check_range("n", request.n, 1, math.inf)
     _check_range("max_tokens", request.max_tokens or 0, 0, math.inf)
@@ -73,8 +94,10 @@ def validate(request: Request, context_size: int) -> None:
     for stop in request.stop:
         if any("\ud800" <= character <= "\udfff" for character in stop):
             raise JobError("invalid_value", "A stop string has a lone surrogate.", "stop")
-    if request.on_limit == "close" and request.grammar:
-        _check_closing(request.grammar.matcher(), request.token_limit(context_size))
+    if request.prefill and request.grammar:
+        _check_prefill(request.grammar.matcher(), request.prefill)
+    if request.on_limit == "close" and (matcher := request.matcher()):
+        _check_closing(matcher, request.token_limit(context_size))
 
 
 def check_length(tokens: int, context_size: int, *, exact: bool = True) -> None:
@@ -97,6 +120,23 @@ def _check_sampling(sampling: Sampling, vocab_size: int) -> None:
         raise JobError("invalid_value", "logit_bias must not be NaN or infinite.", "logit_bias")
     if len(biases) == vocab_size and max(biases.values()) == -math.inf:
         raise JobError("invalid_value", "logit_bias bans every token.", "logit_bias")
+
+
+def _check_prefill(matcher: grammask.Matcher, prefill: str) -> None:
+    try:
+        refused = (
+            at for at, each in enumerate(prefill) if not matcher.advance_bytes(each.encode())
+        )
+        at = next(refused, None)
+    except grammask.TooComplex as error:
+        raise JobError("constraint_too_complex", str(error), "prompt") from error
+    if at is not None:
+        raise JobError(
+            "invalid_value",
+            "The last message cannot be continued into a valid reply: the constraint does not"
+            f" allow {prefill[at : at + 20]!r} at character {at}.",
+            "prompt",
+        )
 
 
 def _check_closing(matcher: grammask.Matcher, limit: int) -> None:

@@ -28,11 +28,12 @@ class _Owed(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, pieces: Sequence[bytes]) -> None:
+    def __init__(self, pieces: Sequence[bytes], written: bytes) -> None:
         self.owed = deque[_Owed]()  # in order
         self._scores: list[Score] = []
         self._pieces = pieces
         self._json = _JsonPlace()
+        self._json.add(written)
 
     @property
     def scores(self) -> tuple[Score, ...]:
@@ -49,10 +50,6 @@ class Scorer:
 
     def owe(self, position: int, token: int | None, mask: Bitmask | None) -> None:
         self.owed.append(_Owed(position, token, mask))
-
-    def pay(self, logits: Logits) -> None:
-        """The logits for the first position that is owed a score."""
-        self.add(*self.owed.popleft(), logits)
 
     def add(self, position: int, token: int | None, mask: Bitmask | None, logits: Logits) -> None:
         weights = np.exp(np.maximum(logits - logits.max(), MIN_LOGIT))

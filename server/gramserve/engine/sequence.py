@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import grammask
 from gramserve.backend.interface import NoTokenAllowed
-from gramserve.engine.events import Delta, Failure, Finish, Stream, Timings, Usage
+from gramserve.engine.events import Delta, Echo, Failure, Finish, Stream, Timings, Usage
 from gramserve.engine.reply import Reply
 from gramserve.engine.request import Request
 
@@ -47,10 +47,14 @@ class Sequence:
         """Send the reply's new text, and its end if that has come."""
         if self.reply is None or self.busy:
             return
-        text, tokens = self.reply.text.take()
+        reply = self.reply
+        if len(reply.echo) == len(self.request.prompt):
+            self.prompt_done_at = self.prompt_done_at or time.perf_counter()
+            self.stream.put(Echo(self.choice, tuple(reply.echo)))
+            reply.echo.clear()
+        text, tokens = reply.text.take()
         if text or tokens:
             self.stream.put(Delta(self.choice, text, tokens))
-        reply = self.reply
         if reply.reason and reply.finished:
             scores = reply.scorer.scores
             self.stream.put(

@@ -10,6 +10,7 @@ from __future__ import annotations
 import codecs
 from bisect import bisect_right
 from collections import deque
+from copy import copy
 from enum import Enum, auto
 from operator import attrgetter
 from typing import NamedTuple
@@ -52,6 +53,12 @@ class ThinkingTracker:
     @property
     def is_mid_line(self) -> bool:
         return self._spent > 0 and not self._tail.endswith(b"\n")
+
+    def is_answer(self, piece: bytes) -> bool:
+        """Whether this piece, if it came next, would be outside the thought and its margins."""
+        trial = copy(self)
+        trial.add(piece)
+        return self.phase is not Phase.THINKING and (not piece or trial.phase is Phase.ANSWERING)
 
     def add(self, piece: bytes) -> None:
         if self.phase is Phase.ANSWERING:

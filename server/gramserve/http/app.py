@@ -133,9 +133,9 @@ def _utilities(runtime: Runtime) -> APIRouter:
     async def apply_template(body: chat.ChatRequest, request: Request) -> Response:
         context = RequestContext.of(request)
         with body.naming_errors():
-            return await json_reply(
-                context, lambda: {"prompt": runtime.chat.prepare(body.conversation()).text}
-            )
+            conversation = await runtime.workers.run(body.conversation, context.body_bytes)
+            turn = await runtime.turn(conversation, context.body_bytes)
+        return await json_reply(context, lambda: {"prompt": turn.text})
 
     return router
 

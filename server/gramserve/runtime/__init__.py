@@ -20,10 +20,11 @@ from gramserve.chat import (
     Tool,
     ToolCall,
 )
-from gramserve.engine import Health, Stats, Token, TokenKind
+from gramserve.engine import Health, PromptToken, Stats, Token, TokenKind
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.job import (
     Confidence,
+    Echo,
     Event,
     FinishReason,
     Job,
@@ -43,6 +44,7 @@ __all__ = [
     "Confidence",
     "ContentDelta",
     "Conversation",
+    "Echo",
     "Event",
     "FinishReason",
     "Generation",
@@ -50,6 +52,7 @@ __all__ = [
     "Job",
     "Message",
     "Piece",
+    "PromptToken",
     "Prompts",
     "ReasoningDelta",
     "Remark",

@@ -56,8 +56,16 @@ class Assessor:
         """`text` is the reply as it was written. Raises `JobError` or `grammask.TooComplex`."""
         if not finish.scores:  # it was all free text
             return []
-        reply = await in_thread(lambda: _Reply(text, finish, self.vocabulary))
-        values = await in_thread(lambda: list(self._values(whole, reply)))
+        prefill = self.turn.prefill if self.turn else ""
+        # The reply's first token may have brought the prefill's last space.
+        healed = len(self.turn.tokens) - finish.usage.prompt_tokens if self.turn else 0
+        given = len(prefill.encode())
+        reply = await in_thread(
+            lambda: _Reply(prefill + text, given - healed, finish, self.vocabulary)
+        )
+        values = await in_thread(
+            lambda: [each for each in self._values(prefill, whole, reply) if each.end > given]
+        )
         entries = await in_thread(lambda: [reply.judge(value) for value in values])
 
         logprobs = defaultdict[int, list[tuple[str, float]]](list)
@@ -72,7 +80,7 @@ class Assessor:
             entries[index] = replace(entries[index], probability=probability, options=options)
         return entries
 
-    def _values(self, whole: Piece, reply: "_Reply") -> Iterator[chat.Value]:
+    def _values(self, prefill: str, whole: Piece, reply: "_Reply") -> Iterator[chat.Value]:
         calls = [delta for delta in whole.deltas if isinstance(delta, chat.CallStart)]
         if self.turn and calls:
             arguments = whole.arguments()
@@ -82,7 +90,7 @@ class Assessor:
                     schema, arguments[call.index], reply.text, start, call.index
                 )
         elif constraint := self.job.source.constraint:
-            content, text = whole.content().encode(), reply.text
+            content, text = (prefill + whole.content()).encode(), reply.text
             turn_end = self.turn.end.encode() if self.turn else b""
             if (start := text.rfind(content + turn_end)) < 0:
                 start, turn_end = len(text) - len(content), b""
@@ -94,11 +102,14 @@ class Assessor:
 
     def _questions(self, values: Sequence[chat.Value], reply: "_Reply") -> Iterator[_Question]:
         matcher, position = self.grammar.matcher(), reply.first
+        written = reply.text[: reply.start_of(position)]
+        if written:
+            matcher.advance_bytes(written)
         for index, value in enumerate(values):
-            if value.listed.key_of(value.spelling) is None:
+            if value.listed.key_of(value.spelling) is None or value.start < len(written):
                 continue
             # From the token before the value, which its first bytes may join.
-            branch = reply.position_of(max(0, value.start - 1))
+            branch = reply.position_of(max(len(written), value.start - 1))
             while branch > position and reply.is_mid_character(branch):
                 branch -= 1
             for token in reply.tokens[position:branch]:
@@ -193,16 +204,18 @@ def _normalized(logprobs: Sequence[tuple[str, float]]) -> dict[str, float]:
 
 
 class _Reply:
-    """A reply's text, lined up with its tokens and their scores."""
+    """A reply's text, lined up with its tokens and their scores. The first token is at `start`."""
 
-    def __init__(self, text: str, finish: Finish, vocabulary: grammask.Vocabulary) -> None:
+    def __init__(
+        self, text: str, start: int, finish: Finish, vocabulary: grammask.Vocabulary
+    ) -> None:
         self.text = text.encode()
         self.tokens = finish.tokens
         self.first = finish.usage.prompt_tokens  # the position of the reply's first token
         self._characters = text
         # Free text may hold bytes that are no UTF-8, and in `text` those have been replaced.
-        decoder, length = codecs.getincrementaldecoder("utf-8")("replace"), 0
-        self._starts = [0]
+        decoder, length = codecs.getincrementaldecoder("utf-8")("replace"), start
+        self._starts = [start]
         for token in self.tokens[self.first :]:
             length += len(decoder.decode(vocabulary.pieces[token]).encode())
             self._starts.append(length + len(decoder.getstate()[0]))

@@ -11,7 +11,7 @@ from gramserve import chat, engine
 from gramserve.backend import Segment, Tokenizer
 from gramserve.errors import JobError
 from gramserve.runtime.confidence import Assessor
-from gramserve.runtime.job import Confidence, Event, Job, Piece, Start, Totals
+from gramserve.runtime.job import Confidence, Echo, Event, Job, Piece, Start, Totals
 from gramserve.runtime.workers import in_thread
 
 
@@ -22,6 +22,7 @@ class Generation:
     _job: Job
     _start: Start
     _streams: Sequence[engine.Stream]  # one for each prompt
+    _echoes: Sequence[str]  # the text of each prompt, if it is to be echoed
     _turn: chat.Turn | None  # None: the reply is plain text
     _assessor: Assessor | None  # None: no confidence was asked for, or nothing is constrained
     _tokenizer: Tokenizer
@@ -37,6 +38,9 @@ class Generation:
     async def events(self) -> AsyncGenerator[Event]:
         """Read them once. Raises `JobError` if the job fails in mid-reply."""
         yield self._start
+        if self._echoes and self._job.logprobs is None:  # otherwise they wait for the model
+            for choice in range(self._start.choices):
+                yield Piece(choice, echo=Echo(self._echoes[choice // self._job.n]))
         readers = [_ChoiceReader(choice, self._turn) for choice in range(self._start.choices)]
         finishes: dict[int, engine.Finish] = {}
         unassessed = []  # they wait for all choices, since one that goes unread is given up
@@ -44,6 +48,9 @@ class Generation:
             if isinstance(event, engine.Failure):
                 raise self._error(event)
             choice = prompt * self._job.n + event.choice
+            if isinstance(event, engine.Echo):
+                yield Piece(choice, echo=Echo(self._echoes[prompt], event.tokens))
+                continue
             if isinstance(event, engine.Finish):
                 finishes[choice] = event
             piece = await self._read(readers[choice], event)
@@ -130,6 +137,7 @@ class _ChoiceReader:
         if isinstance(event, engine.Finish):
             called = self._called and event.reason == "stop"
             piece.finish_reason = "tool_calls" if called else event.reason
+            piece.stop = event.stop_string
         self.whole.extend(replace(piece, tokens=[]))
         return piece
 

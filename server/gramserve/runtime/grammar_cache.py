@@ -50,6 +50,7 @@ class GrammarCache:
         self.on_compiled: Callable[[float], None] = lambda seconds: None
         self._threads = CapacityLimiter(_COMPILING_THREADS)
         self._kept = OrderedDict[GrammarKey, grammask.CompiledGrammar]()  # the oldest first
+        self._faults = OrderedDict[GrammarKey, grammask.ConstraintError | None]()
         self._under_way = WeakValueDictionary[GrammarKey, _Compilation]()
         self._large = WeakKeyDictionary[grammask.CompiledGrammar, int]()
 
@@ -63,6 +64,21 @@ class GrammarCache:
             self._admit(grammar)
         self._keep(key, grammar)
         return grammar
+
+    async def fault(
+        self, key: GrammarKey, constraint: grammask.Constraint
+    ) -> grammask.ConstraintError | None:
+        """What compiling it would raise. Only that is kept, and not the grammar."""
+        if key not in self._faults:
+            try:
+                await self._find(key, constraint)
+                self._faults[key] = None
+            except grammask.ConstraintError as error:
+                self._faults[key] = _without_traceback(error)
+        self._faults.move_to_end(key)
+        if len(self._faults) > limits.CACHED_FAULTS:
+            self._faults.popitem(last=False)
+        return self._faults[key]
 
     def get_from_worker(
         self, constraint: grammask.Constraint, vocabulary: grammask.Vocabulary

@@ -48,9 +48,9 @@ class Job:
     n: int = 1  # choices for each prompt
     max_tokens: int | None = None  # None: until the context is full
     stop: tuple[str, ...] = ()
-    stop_tokens: tuple[int, ...] = ()
-    ignore_eos: bool = False
-    echo: bool = False  # for `Prompts`: each choice begins with its prompt
+    stop_tokens: tuple[int, ...] = ()  # like a stop string, one counts only after a valid text
+    ignore_eos: bool = False  # the reply goes on for as long as its constraint lets it
+    echo: bool = False  # for `Prompts`: each choice's first piece has its prompt
     on_limit: Literal["truncate", "close"] = "truncate"
     logprobs: int | None = None  # None: off; otherwise how many alternatives to list
     trace: bool = False
@@ -90,6 +90,14 @@ class Confidence:
     options: Mapping[str, float] | None = None  # if there were only a few
 
 
+@dataclass(frozen=True)
+class Echo:
+    """A choice's prompt."""
+
+    text: str
+    tokens: Sequence[engine.PromptToken] = ()  # with logprobs
+
+
 @dataclass
 class Piece:
     """More of one choice. Its last piece has a finish reason, and its confidence if asked."""
@@ -100,6 +108,7 @@ class Piece:
     finish_reason: FinishReason | None = None
     confidence: list[Confidence] | None = None
     stop: str | None = None  # the stop string that ended it
+    echo: Echo | None = None
 
     def content(self) -> str:
         return "".join(d.text for d in self.deltas if isinstance(d, chat.ContentDelta))
@@ -121,7 +130,7 @@ class Piece:
         self.deltas += later.deltas
         self.tokens += later.tokens
         self.finish_reason, self.confidence = later.finish_reason, later.confidence
-        self.stop = later.stop
+        self.stop, self.echo = later.stop, self.echo or later.echo
 
 
 @dataclass(frozen=True)

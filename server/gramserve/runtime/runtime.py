@@ -1,9 +1,11 @@
 """The one way from a job to its events: plan the prompt, compile the constraint, submit."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -11,22 +13,21 @@ import anyio
 
 import grammask
 from gramserve import chat, engine, limits
-from gramserve.backend import Backend, BackendError, Segment
+from gramserve.backend import Backend, BackendError, Sampling
 from gramserve.backend.load import load_backend
 from gramserve.errors import JobError, JobErrorCode, LoadError
 from gramserve.models import resolve_model
 from gramserve.runtime.confidence import Assessor
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
-from gramserve.runtime.job import Job, Remark, Start
+from gramserve.runtime.job import Job, Prompts, Remark, Start
+from gramserve.runtime.prompts import Fitter
 from gramserve.runtime.sampling_defaults import sampling_defaults
+from gramserve.runtime.screening import Screening, screen
 from gramserve.runtime.workers import Workers
 from gramserve.settings import ModelSettings
 
 _RETRY_SECONDS = 0.05
-_BLOCK_CHARACTERS = 2**16
-_CHARACTERS_PER_TOKEN = 5  # more than in most texts, so a prompt that fits is tokenized once
-_CUT_TOKENS = 64  # more than cutting a text can add to its tokens, even through a special one
 _MOST_NOTES = 16
 
 logger = logging.getLogger(__name__)
@@ -110,21 +111,30 @@ class Runtime:
             raise JobError("queue_full", "Too many requests are waiting. Try again shortly.")
         self._preparing += 1
         try:
-            plan = await self.workers.run(lambda: self._plan(job), request_bytes)
+            before = time.monotonic()
+            screening = await self._screen(job.source, request_bytes)
+            compile_seconds = time.monotonic() - before
+            plan = await self.workers.run(lambda: self._plan(job, screening), request_bytes)
             before = time.monotonic()
             grammar = await self._compile(job, plan)
-            compile_seconds = time.monotonic() - before
+            compile_seconds += time.monotonic() - before
             with ExitStack() as cleanup:
                 cleanup.callback(self.grammars.trim)
                 streams = await self.workers.run(
                     lambda: self._submit(job, plan, grammar, cleanup.callback), request_bytes
                 )
+                echoes: list[str] = []
+                if job.echo and isinstance(source := job.source, Prompts):  # their ids are checked
+                    echoes = await self.workers.run(
+                        lambda: list(map(self._text, source.each)), request_bytes
+                    )
+                warnings = _placed(grammar.warnings if grammar else (), job, plan.turn)
                 start = Start(
                     self.name,
                     int(time.time()),
                     len(streams) * job.n,
                     sum(map(len, plan.prompts)),
-                    _placed(grammar.warnings if grammar else (), job, plan.turn),
+                    (*screening.left_out.values(), *warnings),
                     _placed(_few(grammar.notes) if grammar else (), job, plan.turn),
                     job.sampling.over(self.sampling),
                 )
@@ -135,6 +145,7 @@ class Runtime:
                     job,
                     start,
                     streams,
+                    echoes,
                     plan.turn,
                     assessor,
                     self.tokenizer,
@@ -156,18 +167,42 @@ class Runtime:
 
     async def count_tokens(self, conversation: chat.Conversation, request_bytes: int = 0) -> int:
         """The length of the prompt, whether or not it would fit. Raises `JobError`."""
-        return await self.workers.run(
-            lambda: len(self.chat.prepare(conversation).tokens), request_bytes
-        )
+        turn = await self.turn(conversation, request_bytes)
+        return await self.workers.run(lambda: len(self._healed(turn)), request_bytes)
 
-    def _plan(self, job: Job) -> _Plan:
+    async def turn(self, conversation: chat.Conversation, request_bytes: int = 0) -> chat.Turn:
+        """The one that a job would be given. Raises `JobError`."""
+        screening = await self._screen(conversation, request_bytes)
+        with screening.applied_to(conversation) as usable:
+            return await self.workers.run(
+                lambda: self._fitter.turn(self.chat, usable, None), request_bytes
+            )
+
+    @property
+    def _fitter(self) -> Fitter:
+        return Fitter(self.tokenizer, self.engine.context_size)
+
+    async def _screen(self, source: chat.Conversation | Prompts, request_bytes: int) -> Screening:
+        if isinstance(source, Prompts):
+            return Screening({})
+        return await screen(source, self.chat, self.grammars, self.workers, request_bytes)
+
+    def _healed(self, turn: chat.Turn) -> tuple[int, ...]:
+        """Without a prefill's last space, which belongs to the next word. Alone, it derails."""
+        is_lone = turn.prefill.endswith(" ") and self.tokenizer.piece(turn.tokens[-1]) == b" "
+        return turn.tokens[:-1] if is_lone else turn.tokens
+
+    def _plan(self, job: Job, screening: Screening) -> _Plan:
         if isinstance(job.source, chat.Conversation):
-            turn = self.chat.prepare(job.source)
-            prompts = [self._tokens(turn)]
+            with screening.applied_to(job.source) as usable:
+                turn = self._fitter.turn(self.chat, usable, job.max_tokens)
+            tokens = self._fitter.tokens(turn)
+            # A forced ending, which may have to come at once, would not bring the space.
+            prompts = [tokens if job.on_limit == "close" else self._healed(turn)]
             vocabulary, constraint = self.chat.vocabulary, turn.constraint
         else:
             turn = None
-            prompts = [self._tokens(prompt) for prompt in job.source.each]
+            prompts = list(map(self._fitter.tokens, job.source.each))
             vocabulary, constraint = self.tokenizer.vocabulary(), job.source.constraint
         _check_preserved(job.preserved_tokens, vocabulary)
         key = GrammarKey.of(constraint, vocabulary) if constraint else None
@@ -195,12 +230,16 @@ class Runtime:
                 prompt=prompt,
                 vocabulary=plan.vocabulary,
                 grammar=grammar,
-                sampling=job.sampling.over(self.sampling),
+                sampling=self._sampling(job, plan.vocabulary),
                 n=job.n,
                 max_tokens=job.max_tokens,
                 stop=job.stop,
+                stop_tokens=frozenset(job.stop_tokens),
+                prefill=plan.turn.prefill if plan.turn else "",
+                owes_space=bool(plan.turn and len(prompt) < len(plan.turn.tokens)),
                 on_limit=job.on_limit,
                 logprobs=job.logprobs,
+                echo=job.echo and job.logprobs is not None,
                 thinking=_thinking(job, plan.turn),
                 trace=job.trace,
                 scores=job.confidence,
@@ -209,31 +248,18 @@ class Runtime:
             at_close(streams[-1].cancel)
         return streams
 
-    def _tokens(self, prompt: chat.Turn | str | list[int]) -> tuple[int, ...]:
-        match prompt:
-            case chat.Turn():
-                self._refuse_if_far_too_long(prompt.text)
-                tokens = prompt.tokens
-            case str():
-                self._refuse_if_far_too_long(prompt)
-                tokens = tuple(self.tokenizer.encode([Segment(prompt)], add_bos=True))
-            case list():
-                tokens = tuple(prompt)
-        engine.check_length(len(tokens), self.engine.context_size)
-        return tokens
+    def _sampling(self, job: Job, vocabulary: grammask.Vocabulary) -> Sampling:
+        sampling = job.sampling.over(self.sampling)
+        if not job.ignore_eos:
+            return sampling
+        # As in llama-server. A text that its constraint has completed ends with no sampling.
+        bans = dict.fromkeys(set(vocabulary.eos_ids) - set(job.stop_tokens), -math.inf)
+        return replace(sampling, logit_bias={**sampling.logit_bias, **bans})
 
-    def _refuse_if_far_too_long(self, text: str) -> None:
-        """Stops reading once the tokens so far fill the context."""
-        context = self.engine.context_size
-        if len(text) <= max(_BLOCK_CHARACTERS, _CHARACTERS_PER_TOKEN * context):
-            return
-        # Runs of the longest tokens are the slowest to tokenize, and this refuses most unread.
-        engine.check_length(len(text) // self.tokenizer.longest_piece, context, exact=False)
-        least = 0
-        for start in range(0, len(text), _BLOCK_CHARACTERS):
-            block = Segment(text[start : start + _BLOCK_CHARACTERS])
-            least += len(self.tokenizer.encode([block])) - _CUT_TOKENS
-            engine.check_length(least, context, exact=False)
+    def _text(self, prompt: str | list[int]) -> str:
+        if isinstance(prompt, str):
+            return prompt
+        return b"".join(map(self.tokenizer.piece, prompt)).decode(errors="replace")
 
 
 def _public_name(spec: str) -> str:

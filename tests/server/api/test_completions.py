@@ -61,7 +61,7 @@ def test_logprob_offsets_count_characters(server):
         ({"prompt": [-1]}, "prompt[0]"),
         ({"prompt": ["fine", ""]}, "prompt"),
         ({"prompt": ["a"] * 33, "n": 2}, "prompt"),
-        ({"prompt": "a", "echo": True}, "echo"),
+        ({"prompt": "a", "max_tokens": 0}, "max_tokens"),
         ({"prompt": "a", "suffix": "z"}, "suffix"),
         ({"prompt": "a", "best_of": 2}, "best_of"),
         ({"prompt": "a", "tools": []}, "tools"),

@@ -2,6 +2,7 @@
 
 import codecs
 from collections import defaultdict
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NotRequired, cast
 
 from pydantic import Field
@@ -11,22 +12,22 @@ from gramserve import limits
 from gramserve.protocols import replies
 from gramserve.protocols.body import Texts, TokenIds
 from gramserve.protocols.errors import invalid
-from gramserve.protocols.fields import ChoiceCount, GenerationFields, TokenLimit, TopLogprobs
+from gramserve.protocols.fields import ChoiceCount, GenerationFields, TopLogprobs
 from gramserve.protocols.formats import ResponseFormat
 from gramserve.protocols.replies import ChoicesWriter, Completion
-from gramserve.runtime import FinishReason, Job, Piece, Prompts, Token
+from gramserve.runtime import Echo, FinishReason, Job, Piece, Prompts, PromptToken, Token
 
 
 class CompletionRequest(GenerationFields):
     lacking: ClassVar[dict[str, tuple[Any, ...]]] = GenerationFields.lacking | {
         "best_of": (1,),
-        "echo": (False,),
         "suffix": ("",),
     }
 
     prompt: str | TokenIds | Texts | Annotated[list[TokenIds], Field(fail_fast=True)]
     response_format: ResponseFormat | None = None
-    max_tokens: TokenLimit = -1
+    max_tokens: int = Field(-1, ge=-1, lt=2**63, description="-1 sets no limit. 0 needs echo.")
+    echo: bool = False
     n: ChoiceCount = 1
     logprobs: TopLogprobs | None = None
     trace: bool = False
@@ -40,16 +41,17 @@ class CompletionRequest(GenerationFields):
         prompts = cast(list[str] | list[list[int]], [prompt] if is_one else prompt)
         if len(prompts) * self.n > limits.CHOICES:
             raise invalid("prompt", f"n times the number of prompts is over {limits.CHOICES}")
+        if not (self.max_tokens or self.echo):
+            raise invalid("max_tokens", "without echo it must be at least 1, or -1 for no limit")
         source = Prompts(prompts, self.constraint())
-        return self._job(
-            source, self.max_tokens, n=self.n, logprobs=self.logprobs, trace=self.trace
-        )
+        job = self._job(source, self.max_tokens, n=self.n, logprobs=self.logprobs, trace=self.trace)
+        return replace(job, echo=self.echo)
 
 
 class TextLogprobs(TypedDict):
     tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
+    token_logprobs: list[float | None]  # None for the first token of an echoed prompt
+    top_logprobs: list[dict[str, float] | None]
     text_offset: list[int]
 
 
@@ -80,7 +82,7 @@ class CompletionWriter(ChoicesWriter[TextChoice, TextChoice]):
     def chunk_choice(self, piece: Piece) -> TextChoice:
         choice: TextChoice = {
             "index": piece.choice,
-            "text": piece.content(),
+            "text": (piece.echo.text if piece.echo else "") + piece.content(),
             "finish_reason": piece.finish_reason,
             "logprobs": None if self._request.logprobs is None else self._logprobs(piece),
         }
@@ -91,16 +93,29 @@ class CompletionWriter(ChoicesWriter[TextChoice, TextChoice]):
         return choice
 
     def _logprobs(self, piece: Piece) -> TextLogprobs:
-        entries = replies.logprobs(piece.tokens)
+        echo, offset = piece.echo, self._offsets[piece.choice]
+        tokens: list[PromptToken | Token] = [*(echo.tokens if echo else ()), *piece.tokens]
         return {
-            "tokens": [entry["token"] for entry in entries],
-            "token_logprobs": [entry["logprob"] for entry in entries],
-            "top_logprobs": [
-                {other["token"]: other["logprob"] for other in (*entry["top_logprobs"], entry)}
-                for entry in entries
-            ],
-            "text_offset": [self._offsets[piece.choice].of(token) for token in piece.tokens],
+            "tokens": [_text(token.piece) for token in tokens],
+            "token_logprobs": [token.logprob for token in tokens],
+            "top_logprobs": list(map(_top, tokens)),
+            "text_offset": [*(offset.of_echo(echo) if echo else ()), *map(offset.of, piece.tokens)],
         }
+
+
+def _text(piece: bytes) -> str:
+    return piece.decode(errors="replace")
+
+
+def _top(token: PromptToken | Token) -> dict[str, float] | None:
+    """Parts of characters all read alike, and then the likeliest stands for them."""
+    if token.logprob is None:
+        return None
+    top: dict[str, float] = {}
+    for other in token.top:
+        top.setdefault(_text(other.piece), other.logprob)
+    top.setdefault(_text(token.piece), token.logprob)
+    return top
 
 
 class _Offset:
@@ -110,7 +125,14 @@ class _Offset:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._characters = 0
 
-    def of(self, token: Token) -> int:
+    def of_echo(self, echo: Echo) -> list[int]:
+        """What the tokenizer put before the text, a BOS token or a space, takes no room."""
+        starts = list(map(self.of, echo.tokens))
+        added = self._characters + len(self._decoder.decode(b"", final=True)) - len(echo.text)
+        self._characters = len(echo.text)
+        return [max(0, start - max(0, added)) for start in starts]
+
+    def of(self, token: PromptToken | Token) -> int:
         start = self._characters
         self._characters += len(self._decoder.decode(token.piece))
         return start
