@@ -9,6 +9,7 @@ MESSAGES = 10_000
 MESSAGE_PARTS = 10_000  # content parts and tool calls, in all messages together
 TOOLS = 1024
 UNSATISFIABLE_TOOLS = 16  # distinct schemas that are left out with a warning; the next is an error
+NAMESPACE_CHARACTERS = 128
 CHOICES = 64  # n, times the number of prompts
 STOP_STRINGS = 64
 STOP_CHARACTERS = 1024
@@ -28,6 +29,12 @@ LARGE_GRAMMAR_BYTES = 2**20
 CACHED_GRAMMARS = 32
 CACHED_FAULTS = 64  # verdicts on constraints that were compiled only to be checked
 CACHED_GRAMMAR_BYTES = 96 * 2**20
+
+# Stored responses. Past a limit on bytes, the oldest go.
+STORE_MEMORY_BYTES = 256 * 2**20
+STORE_FILE_BYTES = 2**30
+STORE_SECONDS = 10  # for the store to answer
+PAGE_ITEMS = 100
 
 # Slow clients.
 BODY_SECONDS = 60

@@ -1,14 +1,17 @@
 """The server as Ray Serve replicas. Each has its own engine; Ray routes, checks and replaces."""
 
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import ray
 from fastapi import FastAPI
 from ray import serve
+from ray.serve.handle import DeploymentHandle
 
 from gramserve import process
 from gramserve.backend.load import DEFAULT_PARALLEL
 from gramserve.http.app import create_app
+from gramserve.http.store import Store
 from gramserve.runtime import Runtime
 from gramserve.settings import Settings
 
@@ -30,17 +33,38 @@ def build(args: dict[str, Any]) -> "serve.Application":
         graceful_shutdown_timeout_s=settings.drain_seconds,
         health_check_period_s=2,
     )
-    return deployment.bind(settings)
+    store = serve.deployment(_OneStore, name="store", ray_actor_options={"num_cpus": 0})
+    return deployment.bind(settings, store.bind(settings))
+
+
+class _OneStore:
+    """Ray routes by load, so a conversation's next turn may reach any replica."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._store = Store(settings.store)
+
+    async def __call__(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        return await getattr(self._store, method)(*args, **kwargs)
+
+
+class _RemoteStore:
+    """Has the methods of a `Store`."""
+
+    def __init__(self, handle: "DeploymentHandle[Any]") -> None:
+        self._handle = handle
+
+    def __getattr__(self, method: str) -> Any:
+        return partial(self._handle.remote, method)
 
 
 class _Replica:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, store: "DeploymentHandle[Any]") -> None:
         process.set_up_logging(settings.log_level, "%(message)s")
         # Ray does not confine a replica to its share, and too many threads are very slow.
         cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
         threads = settings.threads or max(1, int(cpus))
         self._runtime = Runtime.load(settings.model_copy(update={"threads": threads}))
-        self._app = create_app(self._runtime, settings)
+        self._app = create_app(self._runtime, settings, cast(Store, _RemoteStore(store)))
         process.tune_for(self._runtime.engine)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

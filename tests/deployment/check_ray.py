@@ -130,6 +130,22 @@ def test_a_stream_arrives_while_it_runs_and_stops_when_its_client_leaves(http):
     wait_for(lambda: not running(), 10)
 
 
+def test_replicas_share_stored_responses(http):
+    body = {"input": "Hi", "max_output_tokens": 1}
+    first = http.post("/v1/responses", json=body).json()
+
+    def go_on(_):
+        reply = http.post("/v1/responses", json=body | {"previous_response_id": first["id"]})
+        assert http.get(f"/v1/responses/{reply.json()['id']}").json() == reply.json()
+        return f"chatcmpl-{reply.headers.get_list('x-request-id')[0]}"
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        request_ids = set(pool.map(go_on, range(12)))
+    wait_for(lambda: all(request_ids & logged_ids(pid) for pid in replicas()), 10)
+    logs = Path(ray._private.worker._global_node.get_logs_dir_path()).rglob("*.*")
+    assert [log.name for log in logs if first["id"].encode() in log.read_bytes()] == []
+
+
 def test_a_refusal_keeps_its_shape(http):
     response = http.post("/v1/chat/completions", json=QUESTION | {"regex": "("})
     assert (response.status_code, response.json()["error"]["code"]) == (400, "invalid_constraint")

@@ -9,6 +9,7 @@ import httpx2
 import openai
 
 from gramserve.http.server import Server
+from gramserve.http.store import Store
 
 
 def wait_for(condition, seconds=20):
@@ -23,7 +24,8 @@ class LiveServer:
 
     def __init__(self, runtime, settings):
         self.runtime, self.engine = runtime, runtime.engine
-        self._server = Server(runtime, settings.model_copy(update={"drain_seconds": 0}))
+        self.store = Store(settings.store)
+        self._server = Server(runtime, settings.model_copy(update={"drain_seconds": 0}), self.store)
         listener = socket.socket(proto=socket.IPPROTO_TCP)
         listener.bind(("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
@@ -45,11 +47,16 @@ class LiveServer:
         self._server.stop()
         self._thread.join()
         self.runtime.close()
+        self.store.close()
 
     def chat(self, content="Hello", **fields):
         """POST a chat request, and return the HTTP response."""
         body = {"messages": [{"role": "user", "content": content}]} | fields
         return self.http.post("/v1/chat/completions", json=body)
+
+    def respond(self, **fields):
+        """POST a request to the Responses API, and return the HTTP response."""
+        return self.http.post("/v1/responses", json={"input": "Hello"} | fields)
 
     def say(self, content="Hello", **fields):
         """The content of a chat reply that has to succeed."""
@@ -64,6 +71,10 @@ class LiveServer:
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
         connection.sendall(head.encode() + data)
         return connection
+
+    def last_prompt(self):
+        """A scripted model's. Its tokenizer has also seen thoughts, which are counted."""
+        return [text for text in self.model.prompts if text.startswith("<|im_start|>")][-1]
 
     def is_idle(self):
         stats = self.engine.stats()

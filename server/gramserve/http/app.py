@@ -14,6 +14,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from typing_extensions import TypedDict
 
+from gramserve.http import responses
 from gramserve.http.access import AccessControl
 from gramserve.http.bodies import JsonRoute, json_reply
 from gramserve.http.context import ContextMiddleware, RequestContext
@@ -21,7 +22,8 @@ from gramserve.http.generating import ALSO_STREAMS, generate
 from gramserve.http.messages import message_routes
 from gramserve.http.metrics import Metrics
 from gramserve.http.playground import Playground
-from gramserve.protocols import chat, completions, responses, tokens
+from gramserve.http.store import Store
+from gramserve.protocols import chat, completions, tokens
 from gramserve.protocols.errors import ErrorBody, RequestError
 from gramserve.runtime import Health as Status
 from gramserve.runtime import Runtime
@@ -60,8 +62,8 @@ class Models(TypedDict):
     data: list[Model]
 
 
-def create_app(runtime: Runtime, settings: Settings) -> FastAPI:
-    """An ASGI app with no global state. The caller drains and closes the runtime."""
+def create_app(runtime: Runtime, settings: Settings, store: Store) -> FastAPI:
+    """An ASGI app with no global state. The caller drains and closes the runtime and the store."""
     metrics = Metrics(runtime)
     api_key = settings.api_key.get_secret_value() if settings.api_key else None
     origins = settings.allow_origin
@@ -88,7 +90,13 @@ def create_app(runtime: Runtime, settings: Settings) -> FastAPI:
     }
     # `AccessControl` enforces the key. This only declares it in the OpenAPI document.
     security = [Depends(HTTPBearer(auto_error=False))] if api_key else []
-    for router in (_generating(runtime), message_routes(runtime), _models(runtime)):
+    versioned = (
+        _generating(runtime),
+        *responses.routers(runtime, store),
+        message_routes(runtime),
+        _models(runtime),
+    )
+    for router in versioned:
         app.include_router(router, prefix="/v1", responses=errors, dependencies=security)
         app.include_router(router, include_in_schema=False)  # for a base URL without /v1
     for router in (_utilities(runtime), _metrics(metrics)):
@@ -107,10 +115,6 @@ def _generating(runtime: Runtime) -> APIRouter:
     @router.post("/completions", response_model=completions.TextCompletion)
     async def create_completion(body: completions.CompletionRequest, request: Request) -> Response:
         return await generate(runtime, body, request, completions.CompletionWriter)
-
-    @router.post("/responses", response_model=responses.Response)
-    async def create_response(body: responses.ResponseRequest, request: Request) -> Response:
-        return await generate(runtime, body, request, responses.ResponseWriter)
 
     return router
 
@@ -198,7 +202,7 @@ def _cors(origins: Collection[str]) -> Middleware:
     return Middleware(
         CORSMiddleware,
         allow_origins=origins,
-        allow_methods=("GET", "POST"),
+        allow_methods=("DELETE", "GET", "POST"),
         allow_headers=("*",),
         allow_private_network=True,
         expose_headers=("request-id", "retry-after", "x-request-id"),

@@ -99,8 +99,12 @@ def _while_connected(request: Request) -> Iterator[None]:
 
 
 async def json_reply(context: RequestContext, write: Callable[[], Payload]) -> Response:
-    body = await context.work(lambda: b"".join(_in_parts(write(), _TOKEN_LIST_DEPTH)))
-    return Response(body, media_type="application/json")
+    return Response(await context.work(lambda: as_json(write())), media_type="application/json")
+
+
+def as_json(payload: Payload) -> bytes:
+    """Call it off the event loop."""
+    return b"".join(_in_parts(payload, _TOKEN_LIST_DEPTH))
 
 
 def _in_parts(value: object, depth: int) -> Iterator[bytes]:

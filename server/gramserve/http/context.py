@@ -28,6 +28,7 @@ _log = logging.getLogger("gramserve.requests")
 
 _CLIENT_LEFT = 499  # nginx's status for it; never sent
 _ANTHROPIC_PATH = re.compile("(/v1)?/messages(/|$)")
+_RESPONSE_ID = re.compile(r"(?<=resp_)\w+")  # whoever has one can read the stored response
 
 T = TypeVar("T")
 
@@ -181,7 +182,7 @@ class ContextMiddleware:
             "id=%s %s %s %s %s",
             context.id,
             scope["method"],
-            quote(scope["path"][:200]),
+            quote(_RESPONSE_ID.sub("...", scope["path"][:200])),
             status,
             " ".join(f"{name}={value}" for name, value in facts.items()),
         )

@@ -26,6 +26,18 @@ async def generate(
     runtime: Runtime, body: Body, request: Request, new_writer: Callable[[Body, str], Writer]
 ) -> Response:
     context = RequestContext.of(request)
+    events = await start(runtime, body, context)
+    writer = new_writer(body, context.id)
+    if body.stream:
+        return event_stream(context, events, writer)
+    collected = [event async for event in events]
+    return await json_reply(context, lambda: writer.whole(collected))
+
+
+async def start(
+    runtime: Runtime, body: GenerationFields, context: RequestContext
+) -> AsyncGenerator[Event]:
+    """Raises `RequestError` for whatever can be refused before the reply's first byte."""
     with body.naming_errors():
         started = await runtime.start(await context.work(body.job), context.body_bytes)
     generation = context.cleanup.enter_context(started)
@@ -36,8 +48,4 @@ async def generate(
                 context.note(event)
                 yield event
 
-    writer = new_writer(body, context.id)
-    if body.stream:
-        return event_stream(context, events(), writer)
-    collected = [event async for event in events()]
-    return await json_reply(context, lambda: writer.whole(collected))
+    return events()

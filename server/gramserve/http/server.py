@@ -15,6 +15,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from gramserve import limits
 from gramserve.errors import LoadError
 from gramserve.http.app import create_app
+from gramserve.http.store import Store
 from gramserve.runtime import Runtime
 from gramserve.settings import Settings
 
@@ -46,9 +47,9 @@ def listen(settings: Settings) -> socket.socket:
 class Server(uvicorn.Server):
     """Runs until `stop` is called, or the engine dies."""
 
-    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+    def __init__(self, runtime: Runtime, settings: Settings, store: Store) -> None:
         config = uvicorn.Config(
-            create_app(runtime, settings),
+            create_app(runtime, settings, store),
             http=_Connection,
             lifespan="off",
             log_config=None,

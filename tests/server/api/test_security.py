@@ -13,9 +13,9 @@ def test_the_key_guards_all_but_health_and_static_pages(own_server):
     assert "security" not in paths.pop("/health")["get"]
     assert len(paths) >= 9
     for path, operations in paths.items():
-        [(method, operation)] = operations.items()
-        assert operation["security"]
-        assert refusal(server.http.request(method, path), 401)["code"] == "invalid_api_key"
+        for method, operation in operations.items():
+            assert operation["security"]
+            assert refusal(server.http.request(method, path), 401)["code"] == "invalid_api_key"
 
     for header, status in [
         ("Bearer sésame", 200),

@@ -9,9 +9,10 @@ from typing_extensions import TypedDict
 from gramserve.protocols import replies
 from gramserve.protocols.errors import RequestError
 from gramserve.protocols.formats import SchemaFormat
-from gramserve.protocols.responses import items
-from gramserve.protocols.responses.items import StreamEvent
+from gramserve.protocols.responses import output
+from gramserve.protocols.responses.output import StreamEvent
 from gramserve.protocols.responses.request import ResponseRequest
+from gramserve.protocols.responses.tools import HostedTool
 from gramserve.runtime import ArgumentsDelta, CallStart, ContentDelta, Event, Piece, Start, Totals
 
 ResponseStatus = Literal["in_progress", "completed", "incomplete", "failed"]
@@ -37,20 +38,35 @@ class Response(replies.Remarks):
     status: ResponseStatus
     error: dict[str, str] | None
     incomplete_details: dict[str, str] | None
-    output: list[items.OutputItem]
+    output: list[output.OutputItem]
     usage: ResponseUsage | None
     instructions: str | None
     max_output_tokens: int | None
     metadata: dict[str, str]
     parallel_tool_calls: bool
+    previous_response_id: str | None
     reasoning: dict[str, Any]
+    store: bool
     temperature: float
     text: dict[str, Any]
     tool_choice: str | dict[str, Any]
     tools: list[dict[str, Any]]
     top_p: float
+    truncation: Literal["auto", "disabled"]
     confidence: NotRequired[list[replies.ValueConfidence]]
     timings: NotRequired[replies.Timings]
+
+
+class TokenCount(replies.Remarks):
+    object: Literal["response.input_tokens"]
+    input_tokens: int
+
+
+def token_count(request: ResponseRequest, tokens: int) -> TokenCount:
+    count: TokenCount = {"object": "response.input_tokens", "input_tokens": tokens}
+    if warnings := list(request.warnings()):
+        count["warnings"] = warnings
+    return count
 
 
 class ResponseWriter:
@@ -58,9 +74,10 @@ class ResponseWriter:
 
     def __init__(self, request: ResponseRequest, request_id: str) -> None:
         self._request = request
-        self._id = request_id
+        self._id = output.new_id("resp")  # not the request's, which is logged
+        self._tools = [t.model_dump() for t in request.tools if not isinstance(t, HostedTool)]
         self._numbers = itertools.count()
-        self._items: list[items.Item] = []
+        self._items: list[output.Item] = []
         self._logprobs: list[replies.Logprob] = []  # of text that the parser still holds back
 
     def whole(self, events: Sequence[Event]) -> Response:
@@ -70,6 +87,15 @@ class ResponseWriter:
 
     def stream(self, event: Event) -> Iterator[StreamEvent]:
         return map(self._numbered, self._written(event))
+
+    def final(self, totals: Totals) -> Response:
+        """What the last event will hold, once all before `totals` have been streamed."""
+        response = self._response(self._outcome())
+        response["usage"] = _usage(replies.usage(totals))
+        response["timings"] = replies.timings(totals)
+        if self._last.confidence is not None:
+            response["confidence"] = replies.confidence(self._last.confidence)
+        return response
 
     def keep_alive(self) -> StreamEvent:
         response = self._response("in_progress")
@@ -91,60 +117,58 @@ class ResponseWriter:
     def _written(self, event: Event) -> Iterator[StreamEvent]:
         match event:
             case Start():
-                self._start = event
+                self._start, self._remarks = event, replies.remarks(event, self._request)
                 yield {"type": "response.created", "response": self._response("in_progress")}
                 yield {"type": "response.in_progress", "response": self._response("in_progress")}
             case Piece():
                 self._last = event
                 yield from self._extend(event)
+                if event.finish_reason:
+                    yield from self._close_last_item()
             case Totals():
-                yield from self._finish(self._last, event)
+                response = self.final(event)
+                yield {"type": f"response.{response['status']}", "response": response}
 
     def _extend(self, piece: Piece) -> Iterator[StreamEvent]:
         self._logprobs += replies.logprobs(piece.tokens)
         for delta in piece.deltas:
             if isinstance(delta, CallStart):
-                yield from self._open(items.Call(*self._place(), delta))
+                offer = self._request.toolbox.shown[delta.name]
+                new_call = output.CALLS[offer.definition.type]
+                yield from self._open(new_call(len(self._items), delta.id, offer))
                 continue
             if not isinstance(delta, ArgumentsDelta):
-                kind = items.Message if isinstance(delta, ContentDelta) else items.Reasoning
+                kind = output.Message if isinstance(delta, ContentDelta) else output.Reasoning
                 if not (self._items and isinstance(self._items[-1], kind)):
-                    yield from self._open(kind(*self._place()))
-            yield self._items[-1].extend(delta.text, self._logprobs)
+                    yield from self._open(kind(len(self._items)))
+            yield from self._items[-1].extend(delta.text, self._logprobs)
             self._logprobs = []
 
-    def _place(self) -> tuple[str, int]:
-        return self._id, len(self._items)
-
-    def _open(self, item: items.Item) -> Iterator[StreamEvent]:
+    def _open(self, item: output.Item) -> Iterator[StreamEvent]:
         if self._items:
             yield from self._items[-1].close("completed")
         self._items.append(item)
         yield from item.open()
 
-    def _finish(self, last: Piece, totals: Totals) -> Iterator[StreamEvent]:
-        status: items.Status = "incomplete" if last.finish_reason == "length" else "completed"
-        answered = any(not isinstance(item, items.Reasoning) for item in self._items)
+    def _close_last_item(self) -> Iterator[StreamEvent]:
+        status = self._outcome()
+        answered = any(not isinstance(item, output.Reasoning) for item in self._items)
         if status == "completed" and not answered:  # to clients, no message is not an empty one
-            yield from self._open(items.Message(*self._place()))
-            yield self._items[-1].extend("", [])
+            yield from self._open(output.Message(len(self._items)))
+            yield from self._items[-1].extend("", [])
         if self._items:
             yield from self._items[-1].close(status)
-        response = self._response(status)
-        response["usage"], response["timings"] = (
-            _usage(replies.usage(totals)),
-            replies.timings(totals),
-        )
-        if last.confidence is not None:
-            response["confidence"] = replies.confidence(last.confidence)
-        yield {"type": f"response.{status}", "response": response}
+
+    def _outcome(self) -> Literal["completed", "incomplete"]:
+        return "incomplete" if self._last.finish_reason == "length" else "completed"
 
     def _response(self, status: ResponseStatus) -> Response:
         request, start = self._request, self._start
         choice, limit = request.tool_choice, request.max_output_tokens
+        chosen = choice if isinstance(choice, str) else choice.model_dump(exclude_unset=True)
         cut_short = {"reason": "max_output_tokens"} if status == "incomplete" else None
         return {
-            "id": f"resp_{self._id}",
+            "id": self._id,
             "object": "response",
             "created_at": start.created,
             "model": start.model,
@@ -157,13 +181,16 @@ class ResponseWriter:
             "max_output_tokens": None if limit == -1 else limit,
             "metadata": request.metadata,
             "parallel_tool_calls": request.parallel_tool_calls,
+            "previous_response_id": request.previous_response_id,
             "reasoning": {"effort": request.thinking_effort()},
+            "store": request.is_stored,
             "temperature": start.sampling.temperature,
             "text": {"format": _format(request)},
-            "tool_choice": choice if isinstance(choice, str) else choice.model_dump(),
-            "tools": [dict(tool) for tool in request.tools],
+            "tool_choice": chosen,
+            "tools": self._tools,
             "top_p": start.sampling.top_p,
-            **replies.remarks(start, request),  # type: ignore[typeddict-item]
+            "truncation": request.truncation,
+            **self._remarks,  # type: ignore[typeddict-item]
         }
 
 

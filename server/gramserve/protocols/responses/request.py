@@ -1,84 +1,35 @@
 """The body of a Responses request."""
 
-from itertools import groupby
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from gramserve import limits
-from gramserve.protocols.body import Open, Texts
-from gramserve.protocols.conversation import (
-    FEW_PARTS,
-    Content,
-    ConversationFields,
-    text_of,
-)
+from gramserve.protocols.body import Texts
+from gramserve.protocols.conversation import ConversationFields, unseen_images
+from gramserve.protocols.errors import Remark, invalid, unsupported, warning
 from gramserve.protocols.fields import TokenLimit, TopLogprobs
 from gramserve.protocols.formats import ResponseFormat
+from gramserve.protocols.responses.input import (
+    AdditionalTools,
+    CallOutput,
+    HostedItem,
+    Item,
+    Items,
+    MessageItem,
+    Reference,
+    SearchOutput,
+    messages_of,
+)
+from gramserve.protocols.responses.tools import Choice, Source, Toolbox, Tools
 from gramserve.protocols.tolerance import Lenient
-from gramserve.protocols.tools import Arguments, Function, ToolChoice, ToolMode
-from gramserve.runtime import Conversation, Job, Message, ToolCall
+from gramserve.protocols.tools import ToolMode
+from gramserve.runtime import Conversation, Job, Message
 
 _PARAMS = {"prompt": "input", "messages": "input", "max_tokens": "max_output_tokens"}
-
-
-class MessageItem(Open):
-    type: Literal["message"] = "message"
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Content
-
-
-class ReasoningItem(Open):
-    type: Literal["reasoning"]
-    content: Content = ""
-    summary: Content = ""
-
-
-class CallItem(Open):
-    type: Literal["function_call"]
-    call_id: str
-    name: str
-    arguments: Arguments = "{}"
-
-
-class ResultItem(Open):
-    type: Literal["function_call_output"]
-    call_id: str
-    output: Content
-
-
-def _label(item: Any) -> Any:
-    """Clients leave out the type of a message, and of a reference to a stored item."""
-    if not isinstance(item, dict) or item.get("type") is not None:
-        return item
-    return item | {"type": "item_reference" if item.keys() == {"id"} else "message"}
-
-
-_Item = MessageItem | ReasoningItem | CallItem | ResultItem
-Item = Annotated[
-    _Item, Field(discriminator="type"), BeforeValidator(_label, json_schema_input_type=_Item)
-]
-Items = Annotated[
-    list[Item], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True), FEW_PARTS
-]
-
-
-class _OfTypeFunction(Open):
-    type: Literal["function"]
-
-
-class FunctionTool(Function, _OfTypeFunction):
-    pass
-
-
-class NamedFunction(_OfTypeFunction):
-    name: str
-
-
-class AllowedFunctions(Open):
-    type: Literal["allowed_tools"]
-    mode: Literal["auto", "required"]
-    tools: list[NamedFunction] = Field(max_length=limits.TOOLS)
+_NO_STORE = "only `gramserve serve` stores responses"
 
 
 class TextOptions(Lenient):
@@ -91,82 +42,106 @@ class ResponseRequest(ConversationFields):
         *(name for name in ConversationFields.hints if name != "metadata"),
         "max_tool_calls",  # of hosted tools
     )
+    dispensable: ClassVar[dict[str, tuple[Any, ...]]] = ConversationFields.dispensable | {
+        "context_management": ([],)
+    }
     lacking: ClassVar[dict[str, tuple[Any, ...]]] = ConversationFields.lacking | {
         "background": (False,),
-        "context_management": ([],),
         "conversation": (),
-        "previous_response_id": (),
         "prompt": (),
-        "store": (False,),
-        "truncation": ("disabled",),
     }
 
-    input: str | Items
+    input: str | Items = Field([], description="Required, unless previous_response_id is given.")
+    previous_response_id: str | None = None
+    store: bool = True
+    truncation: Literal["auto", "disabled"] = "disabled"
     instructions: str | None = None
     text: TextOptions = TextOptions()
-    tools: list[FunctionTool] = Field([], max_length=limits.TOOLS)
-    tool_choice: (
-        ToolMode | Annotated[NamedFunction | AllowedFunctions, Field(discriminator="type")]
-    ) = "auto"
+    tools: Tools = Field([])
+    tool_choice: ToolMode | Choice = "auto"
     max_output_tokens: TokenLimit = -1
     include: Texts = Field([])
     top_logprobs: TopLogprobs = 0
     metadata: dict[str, str] = Field({}, fail_fast=True)
 
+    _history: Sequence[Item] | None = None  # None where there is no store
+
+    @property
+    def is_stored(self) -> bool:
+        return self.store and self._history is not None
+
+    def references(self) -> dict[int, str]:
+        """The ids of the stored items that `input` refers to, by their place in it."""
+        places = enumerate(self._input())
+        return {index: item.id for index, item in places if isinstance(item, Reference)}
+
+    def with_stored(self, history: Sequence[Item], referred: Sequence[Item]) -> Self:
+        """This request after the previous response's items, and with one for each reference."""
+        found = dict(zip(self.references(), referred, strict=True))
+        own = [found.get(index, item) for index, item in enumerate(self._input())]
+        whole = self.model_copy(update={"input": own})
+        whole._history = history
+        return whole
+
+    def items(self) -> list[Item]:
+        return [*(self._history or ()), *self._input()]
+
+    @cached_property
+    def toolbox(self) -> Toolbox:
+        sources = [Source("tools", self.tools)]
+        for param, item in self._placed():
+            if isinstance(item, AdditionalTools | SearchOutput):
+                sources.append(Source(f"{param}.tools", item.tools, isinstance(item, SearchOutput)))
+        return Toolbox(sources, self.tool_choice)
+
     def format(self) -> tuple[str, ResponseFormat | None]:
         return "text.format", self.text.format
 
     def conversation(self) -> Conversation:
-        tools = [tool.tool() for tool in self.tools]
-        return self._conversation(self._messages(), tools, self._tool_choice())
+        self._check()
+        messages = messages_of(self.items(), self.toolbox)
+        if not messages:
+            raise invalid("input", "it holds no message")
+        if self.instructions:
+            messages.insert(0, Message("system", self.instructions))
+        conversation = self._conversation(messages, self.toolbox.tools(), self.toolbox.choice)
+        return replace(conversation, truncates=self.truncation == "auto")
 
     def job(self) -> Job:
         wants_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         logprobs = self.top_logprobs if wants_logprobs else None
         return self._job(self.conversation(), self.max_output_tokens, logprobs=logprobs)
 
+    def warnings(self) -> Iterator[Remark]:
+        yield from super().warnings()
+        yield from self.toolbox.warnings
+        if self.store and "store" in self.model_fields_set and not self.is_stored:
+            yield warning("store", _NO_STORE)
+        for param, item in self._placed():
+            if isinstance(item, CallOutput):
+                yield from unseen_images(f"{param}.output", item.output)
+            elif isinstance(item, HostedItem):
+                yield warning(param, f"the model was not shown this {item.type:.60} item")
+
     def param(self, part: str, index: int | None) -> str:
         if part == "tools" and index is not None:
-            return f"tools[{index}].parameters"
+            return self.toolbox.param(index)
         return _PARAMS.get(part) or super().param(part, index)
 
-    def _messages(self) -> list[Message]:
-        messages = [Message("system", self.instructions)] if self.instructions else []
+    def _input(self) -> Sequence[Item]:
         if isinstance(self.input, str):
-            return [*messages, Message("user", self.input)]
-        for role, run in groupby(map(_message, self.input), lambda message: message.role):
-            parts = list(run)
-            messages += [_one_turn(parts)] if role == "assistant" else parts
-        return messages
+            return [MessageItem(role="user", content=self.input)]
+        return self.input
 
-    def _tool_choice(self) -> ToolChoice:
-        match self.tool_choice:
-            case NamedFunction(name=name):
-                return ToolChoice("required", (name,), once=True)
-            case AllowedFunctions(mode=mode, tools=tools):
-                return ToolChoice(mode, tuple(tool.name for tool in tools))
-            case mode:
-                return ToolChoice(mode)
+    def _placed(self) -> Iterator[tuple[str, Item]]:
+        for field, items in ("previous_response_id", self._history), ("input", self._input()):
+            for index, item in enumerate(items or ()):
+                yield f"{field}[{index}]", item
 
-
-def _message(item: _Item) -> Message:
-    match item:
-        case MessageItem(role=role):
-            return Message("system" if role == "developer" else role, text_of(item.content))
-        case ReasoningItem():
-            return Message("assistant", reasoning=text_of(item.content or item.summary))
-        case CallItem():
-            call = ToolCall(item.call_id, item.name, item.arguments)
-            return Message("assistant", tool_calls=(call,))
-        case ResultItem():
-            return Message("tool", text_of(item.output), tool_call_id=item.call_id)
-
-
-def _one_turn(parts: list[Message]) -> Message:
-    """An assistant's turn comes as several items: its reasoning, its text and each of its calls."""
-    return Message(
-        "assistant",
-        content="\n".join(part.content for part in parts if part.content),
-        reasoning="\n".join(part.reasoning for part in parts if part.reasoning),
-        tool_calls=tuple(call for part in parts for call in part.tool_calls),
-    )
+    def _check(self) -> None:
+        if self.previous_response_id and self._history is None:
+            raise unsupported("previous_response_id", _NO_STORE)
+        for index in self.references():
+            raise unsupported(f"input[{index}]", f"it refers to a stored item, and {_NO_STORE}")
+        if not self.items():
+            raise invalid("input", "this field is required", "missing_required_parameter")

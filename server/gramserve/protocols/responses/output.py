@@ -1,13 +1,15 @@
 """A response's output items, and the events that open, extend and close each kind."""
 
+import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from gramserve.protocols import replies
-from gramserve.runtime import CallStart
+from gramserve.protocols.body import BadJson, parse_json
+from gramserve.protocols.responses.tools import Offer
 
 StreamEvent = dict[str, Any]
 Status = Literal["in_progress", "completed", "incomplete"]
@@ -41,16 +43,41 @@ class OutputReasoning(TypedDict):
     content: list[ReasoningText]
 
 
-class OutputCall(TypedDict):
-    type: Literal["function_call"]
+class _OutputCall(TypedDict):
     id: str
     status: Status
     call_id: str
+
+
+class _NamedCall(_OutputCall):
     name: str
+    namespace: NotRequired[str]
+
+
+class OutputFunctionCall(_NamedCall):
+    type: Literal["function_call"]
     arguments: str
 
 
-OutputItem = OutputMessage | OutputReasoning | OutputCall
+class OutputCustomCall(_NamedCall):
+    type: Literal["custom_tool_call"]
+    input: str
+
+
+class OutputSearchCall(_OutputCall):
+    type: Literal["tool_search_call"]
+    execution: Literal["client"]
+    arguments: Any
+
+
+OutputItem = (
+    OutputMessage | OutputReasoning | OutputFunctionCall | OutputCustomCall | OutputSearchCall
+)
+
+
+def new_id(prefix: str) -> str:
+    """Whoever has an id can read what is stored under it, so none says anything of another."""
+    return f"{prefix}_{secrets.token_hex(24)}"
 
 
 class Item(ABC):
@@ -58,8 +85,8 @@ class Item(ABC):
 
     prefix: str  # of its id
 
-    def __init__(self, response_id: str, index: int) -> None:
-        self._id = f"{self.prefix}_{response_id}_{index}"
+    def __init__(self, index: int) -> None:
+        self._id = new_id(self.prefix)
         self._index = index
         self._status: Status = "in_progress"
         self._fragments: list[str] = []
@@ -71,7 +98,7 @@ class Item(ABC):
         yield self._item_event("added")
 
     @abstractmethod
-    def extend(self, text: str, logprobs: list[replies.Logprob]) -> StreamEvent: ...
+    def extend(self, text: str, logprobs: list[replies.Logprob]) -> Iterator[StreamEvent]: ...
 
     def close(self, status: Status) -> Iterator[StreamEvent]:
         self._status = status
@@ -112,8 +139,8 @@ class _Written(Item):
 class Message(_Written):
     prefix = "msg"
 
-    def __init__(self, response_id: str, index: int) -> None:
-        super().__init__(response_id, index)
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
         self._logprobs: list[replies.Logprob] = []
 
     def snapshot(self) -> OutputMessage:
@@ -125,10 +152,10 @@ class Message(_Written):
             "content": [self._part()] if self._fragments else [],
         }
 
-    def extend(self, text: str, logprobs: list[replies.Logprob]) -> StreamEvent:
+    def extend(self, text: str, logprobs: list[replies.Logprob]) -> Iterator[StreamEvent]:
         self._fragments.append(text)
         self._logprobs += logprobs
-        return self._event("output_text.delta", content_index=0, delta=text, logprobs=logprobs)
+        yield self._event("output_text.delta", content_index=0, delta=text, logprobs=logprobs)
 
     def _text_done(self) -> StreamEvent:
         logprobs = list(self._logprobs)
@@ -151,9 +178,9 @@ class Reasoning(_Written):
             "content": [self._part()] if self._fragments else [],
         }
 
-    def extend(self, text: str, logprobs: list[replies.Logprob]) -> StreamEvent:
+    def extend(self, text: str, logprobs: list[replies.Logprob]) -> Iterator[StreamEvent]:
         self._fragments.append(text)
-        return self._event("reasoning_text.delta", content_index=0, delta=text)
+        yield self._event("reasoning_text.delta", content_index=0, delta=text)
 
     def _text_done(self) -> StreamEvent:
         return self._event("reasoning_text.done", content_index=0, text=self._text)
@@ -162,28 +189,81 @@ class Reasoning(_Written):
         return {"type": "reasoning_text", "text": self._text}
 
 
-class Call(Item):
-    prefix = "fc"
+class _Call(Item):
+    def __init__(self, index: int, call_id: str, offer: Offer) -> None:
+        super().__init__(index)
+        self._call_id = call_id
+        self._offer = offer
 
-    def __init__(self, response_id: str, index: int, start: CallStart) -> None:
-        super().__init__(response_id, index)
-        self._start = start
-
-    def snapshot(self) -> OutputCall:
-        return {
-            "type": "function_call",
+    def _named(self) -> _NamedCall:
+        named: _NamedCall = {
             "id": self._id,
             "status": self._status,
-            "call_id": self._start.id,
-            "name": self._start.name,
-            "arguments": self._text,
+            "call_id": self._call_id,
+            "name": self._offer.definition.name,
         }
+        if self._offer.group:
+            named["namespace"] = self._offer.group.name
+        return named
 
-    def extend(self, text: str, logprobs: list[replies.Logprob]) -> StreamEvent:
+
+class FunctionCall(_Call):
+    prefix = "fc"
+
+    def snapshot(self) -> OutputFunctionCall:
+        return {"type": "function_call", **self._named(), "arguments": self._text}
+
+    def extend(self, text: str, logprobs: list[replies.Logprob]) -> Iterator[StreamEvent]:
         self._fragments.append(text)
-        return self._event("function_call_arguments.delta", delta=text)
+        yield self._event("function_call_arguments.delta", delta=text)
 
     def close(self, status: Status) -> Iterator[StreamEvent]:
-        name = self._start.name
+        name = self._offer.definition.name
         yield self._event("function_call_arguments.done", name=name, arguments=self._text)
         yield from super().close(status)
+
+
+class CustomCall(_Call):
+    prefix = "ctc"
+
+    def snapshot(self) -> OutputCustomCall:
+        return {"type": "custom_tool_call", **self._named(), "input": self._text}
+
+    def extend(self, text: str, logprobs: list[replies.Logprob]) -> Iterator[StreamEvent]:
+        self._fragments.append(text)
+        yield self._event("custom_tool_call_input.delta", delta=text)
+
+    def close(self, status: Status) -> Iterator[StreamEvent]:
+        yield self._event("custom_tool_call_input.done", input=self._text)
+        yield from super().close(status)
+
+
+class SearchCall(_Call):
+    """Its arguments are an object, so they have no deltas."""
+
+    prefix = "tsc"
+
+    def snapshot(self) -> OutputSearchCall:
+        try:
+            arguments = parse_json(self._text or "{}")
+        except BadJson:  # it was cut off
+            arguments = self._text
+        return {
+            "type": "tool_search_call",
+            "id": self._id,
+            "status": self._status,
+            "call_id": self._call_id,
+            "execution": "client",
+            "arguments": arguments,
+        }
+
+    def extend(self, text: str, logprobs: list[replies.Logprob]) -> Iterator[StreamEvent]:
+        self._fragments.append(text)
+        yield from ()
+
+
+CALLS: dict[str, Callable[[int, str, Offer], Item]] = {  # by the type of the tool
+    "function": FunctionCall,
+    "custom": CustomCall,
+    "tool_search": SearchCall,
+}
