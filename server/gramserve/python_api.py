@@ -112,6 +112,10 @@ def load(
     chat_template: str | PathLike[str] | None = None,
     tool_dialect: str | None = None,
     max_queue: int | None = None,
+    kv_type: str | None = None,
+    cache_ram: int | None = None,
+    cache_dir: str | PathLike[str] | None = None,
+    cache_disk: int | None = None,
 ) -> "Model":
     """Load a model. The arguments are the flags of `gramserve serve`. Raises `LoadError`."""
     given = {

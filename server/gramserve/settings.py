@@ -16,6 +16,7 @@ from pydantic_settings import (
 from gramserve.models import DEFAULT_MODEL
 
 LogLevel = Literal["debug", "info", "warning", "error"]
+KvType = Literal["f16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "f32"]
 
 
 class _Variables(EnvSettingsSource):
@@ -38,6 +39,16 @@ class ModelSettings(BaseSettings):
     )
     parallel: int | None = Field(None, ge=1, description="Replies generated at once.")
     gpu_layers: int | None = Field(None, ge=-1, description="Layers on the GPU; -1 is all.")
+    kv_type: KvType = Field(
+        "f16", description="How the KV cache is stored. q8_0 takes about half, q4_0 a quarter."
+    )
+    cache_ram: int | None = Field(
+        None, ge=0, description="MiB for prompts that leave the KV cache; 0 keeps none."
+    )
+    cache_dir: Path | None = Field(
+        None, description="A folder in which long prompts outlive the process."
+    )
+    cache_disk: int = Field(16_384, ge=1, description="MiB that --cache-dir may hold.")
     chat_template: Path | None = Field(
         None, description="A Jinja file or tokenizer_config.json, in place of the model's template."
     )
@@ -61,6 +72,11 @@ class ModelSettings(BaseSettings):
     def _trim(cls, value: Any) -> Any:
         """Env files and mounted secrets leave line ends on a value, which no header could carry."""
         return value.strip() if isinstance(value, str) else value
+
+    @field_validator("kv_type", "log_level", mode="before", check_fields=False)
+    @classmethod
+    def _in_lower_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
 
 
 class Settings(ModelSettings):
@@ -88,8 +104,3 @@ class Settings(ModelSettings):
         """Origins as browsers send them: in lower case, with no slash at the end."""
         listed = value if isinstance(value, str) else ",".join(value)
         return [origin.rstrip("/") for origin in listed.lower().replace(",", " ").split()]
-
-    @field_validator("log_level", mode="before")
-    @classmethod
-    def _in_lower_case(cls, value: Any) -> Any:
-        return value.lower() if isinstance(value, str) else value

@@ -19,6 +19,7 @@ import grammask
 from gramserve.backend import BackendError
 from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend, load_tokenizer
+from gramserve.engine import saved_prefixes
 from gramserve.runtime import Job, Piece, Prompts, Runtime, SamplingOptions, Totals
 from tests.models.random_models import architectures, write_model
 
@@ -100,9 +101,12 @@ def check_refused(path):
 
 
 def check_served(path):
+    for name in ("MIN_GAIN", "MIN_OWN"):  # so that short prompts are saved too
+        setattr(saved_prefixes, name, 8)
     rig = Rig(path)
     if rig.context.parallel > 1:
         side_by_side(rig.oracle, rig.tolerance)
+    saved_and_restored(rig.oracle, rig.tolerance)
     for check in (constrained, second_turn, two_choices, confidence, preemption, crowd):
         asyncio.run(check(rig))
 
@@ -121,6 +125,22 @@ def side_by_side(context, tolerance):
 
     alone = [next_logits([slot])[0] for slot in prompts]
     np.testing.assert_allclose(next_logits(prompts), alone, atol=2 * tolerance)
+
+
+def saved_and_restored(context, tolerance):
+    """A state goes on in another slot as it did in its own."""
+
+    def next_logits(slot):
+        assert context.decode([Span(slot, 40, [9], 1)])
+        logits = context.logits(0).copy()
+        context.truncate(slot, 0)
+        return logits
+
+    assert context.decode([Span(1, 0, prompt_of(40, 9), 0)])
+    state, expected = context.save(1), next_logits(1)
+    assert context.restore(2, state)
+    assert context.reusable(2, 40)
+    np.testing.assert_allclose(next_logits(2), expected, atol=2 * tolerance)
 
 
 async def constrained(rig):
@@ -147,7 +167,10 @@ async def two_choices(rig):
 async def confidence(rig):
     options = grammask.Choice(["red wine", "red tape", "green tea"])
     job = Job(Prompts([prompt_of(20, 3)], options), SamplingOptions(temperature=0), confidence=True)
-    with patch("gramserve.engine.prefix_cache.common_prefix", return_value=0):
+    with (
+        patch("gramserve.engine.prefix_cache.common_prefix", return_value=0),
+        patch.object(saved_prefixes.SavedPrefixes, "find", return_value=None),
+    ):
         [cold], _ = await rig.run(job)
     with patch.object(rig.context, "share", wraps=rig.context.share) as share:
         [warm], _ = await rig.run(job)
@@ -178,7 +201,7 @@ class Rig:
         backend = load_backend(path, threads=1, context=CELLS, parallel=3)
         self.context = backend.context
         self.tolerance = DEEP.get(path.stem, TOLERANCE)
-        self.runtime = Runtime("tiny", backend)
+        self.runtime = Runtime("tiny", backend, cache_bytes=2**30)
         self.oracle = load_backend(path, threads=1, context=CELLS, parallel=1).context
 
     async def run(self, job):

@@ -14,6 +14,7 @@ Faults: `before_decode(spans)` and `before_sample(prompt, token)` may raise or b
 latter may return another token. `pause()` and `resume()` hold the engine inside `decode`.
 """
 
+import json
 import math
 import threading
 import time
@@ -140,7 +141,8 @@ class ScriptedModel:
         self.samplings = []  # the settings of each sampler made
         self.open_samplers = 0
         self.closed = False
-        self._window = memory if isinstance(memory, int) else None
+        self.window = memory if isinstance(memory, int) else 0
+        self.copy_cost = 1 / 256
         self._held = [[] for _ in range(self.slots)]
         self._rows = {}
         self._unpaused = threading.Event()
@@ -233,6 +235,26 @@ class ScriptedModel:
         require(self.reusable(source, length), "sharing what cannot be reused")
         self._held[target] = self._held[source][:length]
 
+    def state_size(self, slot):
+        return len(self.save(slot))
+
+    def save(self, slot):
+        tokens = [cell.token for cell in self._slot(slot)]
+        return np.frombuffer(json.dumps(tokens).encode(), np.uint8).copy()
+
+    def restore(self, slot, state):
+        require(not self._slot(slot), "restoring into a slot that is in use")
+        cells = [*map(Cell, json.loads(state.tobytes()))]
+        if len(set().union(*self._held)) + len(cells) > self.cells:
+            return False
+        for cell in cells[: -self.window]:  # a state has only the last window
+            cell.overwritten = True
+        self._held[slot] = cells
+        return True
+
+    def state_format(self):
+        return "scripted"
+
     def sampler(self, sampling, seed):
         self.samplings.append(sampling)
         return ScriptedSampler(self, sampling, seed)
@@ -245,17 +267,17 @@ class ScriptedModel:
         return self._held[slot]
 
     def _intact(self, slot, length):
-        if not self._window:
+        if not self.window:
             return True
-        needed = self._held[slot][max(0, length - self._window + 1) : length]
+        needed = self._held[slot][max(0, length - self.window + 1) : length]
         return not any(cell.overwritten for cell in needed)
 
     def _slide_windows(self):
         """The worst case: every cell that llama.cpp may overwrite, it does."""
-        if self._window:
+        if self.window:
             owners = Counter(cell for cells in self._held for cell in cells)
             for cells in self._held:
-                for cell in cells[: max(0, len(cells) - self._window + 1)]:
+                for cell in cells[: max(0, len(cells) - self.window + 1)]:
                     cell.overwritten |= owners[cell] == 1
 
 

@@ -3,30 +3,47 @@
 llama.cpp aborts the process on an oversized batch, a slot out of range, or a row with no logits.
 Each of those is a `BackendError` here, raised before llama.cpp is called.
 
-Its kinds of memory differ in what they can do, and some abort when asked for more. So only two
-things are asked of them: to copy a whole slot, which all can, and to drop a slot's last tokens,
-which they are free to refuse.
+Its kinds of memory differ in what they can do, and some abort when asked for more. So little is
+asked of them: to copy, save or restore a whole slot, which all can, and to drop a slot's last
+tokens, which they are free to refuse.
 """
 
 from __future__ import annotations
 
+import ctypes
+import hashlib
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import llama_cpp
 import numpy as np
 from numpy.ctypeslib import as_array
 
 from gramserve.backend import architectures
-from gramserve.backend.interface import BackendError, Logits, Sampling, Span
-from gramserve.backend.model import Model, failure
+from gramserve.backend.interface import BackendError, Logits, Sampling, Span, State
+from gramserve.backend.memory import HOST, device_of, release_unused
+from gramserve.backend.model import Model, failure, take_buffers
 from gramserve.backend.sampler import ChainSampler
 
 NO_ROOM, INVALID_BATCH = 1, -1  # from llama_decode
+# Copying a token's state, as a share of evaluating the token. A GPU's is an estimate.
+CPU_COPY_COST, GPU_COPY_COST = 1 / 256, 1 / 16
+
+_Bytes: Any = ctypes.POINTER(ctypes.c_uint8)
 
 
 class LlamaContext:
     def __init__(
-        self, model: Model, *, cells: int, parallel: int, slots: int, max_batch: int, threads: int
+        self,
+        model: Model,
+        cells: int,
+        *,
+        parallel: int,
+        slots: int,
+        max_batch: int,
+        threads: int,
+        kv_type: str,
     ) -> None:
         params = llama_cpp.llama_context_default_params()
         params.n_ctx = cells
@@ -34,9 +51,14 @@ class LlamaContext:
         params.n_batch = max(max_batch, slots)
         params.n_threads = params.n_threads_batch = threads
         params.kv_unified = True
+        params.type_k = params.type_v = getattr(llama_cpp, f"GGML_TYPE_{kv_type.upper()}")
+        take_buffers()
         handle = llama_cpp.llama_init_from_model(model.handle, params)
         if not handle:
-            raise failure(f"cannot create a context of {cells} tokens")
+            size = f"of {cells} tokens" if kv_type == "f16" else f"with --kv-type {kv_type}"
+            raise failure(f"cannot create a context {size}")
+        self.buffers = take_buffers()
+        self._kv_type = kv_type
         self._model = model
         self._handle = handle
         memory = llama_cpp.llama_get_memory(handle)
@@ -55,9 +77,12 @@ class LlamaContext:
             llama_cpp.llama_model_is_recurrent(model.handle)
             or llama_cpp.llama_model_is_hybrid(model.handle)
         )
-        self._window = llama_cpp.llama_model_n_swa(model.handle)
+        self.window = llama_cpp.llama_model_n_swa(model.handle)
+        on_host = all(device_of(name) == HOST for name, _ in self.buffers)
+        self.copy_cost = CPU_COPY_COST if on_host else GPU_COPY_COST
         self._suppressed = model.suppressed()
         self._copying: set[int] = set()  # both slots of each `share` since the last batch
+        self._awaiting_copy: set[int] = set()  # their targets
 
         self._batch = batch = llama_cpp.llama_batch_init(self.max_batch, 0, 1)
         self._tokens = as_array(batch.token, (self.max_batch,))
@@ -73,6 +98,7 @@ class LlamaContext:
         They also page the weights in, so that the first request does not wait for the disk.
         """
         self.decode([Span(slot=0, position=0, tokens=[0], outputs=1)])
+        release_unused(self._memory)
         self.logits(0).fill(np.inf)  # an embedding model leaves this as it is
         self.decode([Span(slot=0, position=1, tokens=[0], outputs=1)])
         if np.isposinf(self.logits(0)).all():
@@ -86,6 +112,7 @@ class LlamaContext:
         status = llama_cpp.llama_decode(self._handle, self._batch)
         if status != INVALID_BATCH:
             self._copying.clear()
+            self._awaiting_copy.clear()
         if status == 0:
             llama_cpp.llama_synchronize(self._handle)
             return True
@@ -102,10 +129,10 @@ class LlamaContext:
     def reusable(self, slot: int, length: int) -> bool:
         self._check_slot(slot)
         held = self._held(slot)
-        if not self.rewinds:
+        if length == held or not self.rewinds:
             return length == held
         # Cells that have slid out of the window may have been overwritten.
-        first_needed = max(0, length - self._window + 1) if self._window else 0
+        first_needed = max(0, length - self.window + 1) if self.window else 0
         oldest: int = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
         return length <= held and oldest <= first_needed
 
@@ -128,6 +155,37 @@ class LlamaContext:
             self.truncate(target, length)
         if not self.rewinds:
             self._copying |= {source, target}
+            self._awaiting_copy.add(target)
+
+    def state_size(self, slot: int) -> int:
+        self._check_slot(slot)
+        if slot in self._awaiting_copy:  # see `truncate`
+            return 0
+        return int(llama_cpp.llama_state_seq_get_size(self._handle, slot))
+
+    def save(self, slot: int) -> State:
+        state = np.empty(self.state_size(slot), np.uint8)
+        data = state.ctypes.data_as(_Bytes)
+        if llama_cpp.llama_state_seq_get_data(self._handle, data, len(state), slot) != len(state):
+            raise failure(f"cannot save slot {slot}")
+        return state
+
+    def restore(self, slot: int, state: State) -> bool:
+        self._check_slot(slot)
+        data = state.ctypes.data_as(_Bytes)
+        if llama_cpp.llama_state_seq_set_data(self._handle, data, len(state), slot) == len(state):
+            return True
+        failure("no room")  # takes llama.cpp's complaints, which would pass for a later error's
+        self.truncate(slot, 0)  # one of two caches may have had room
+        return False
+
+    def state_format(self) -> str:
+        library = Path(llama_cpp.llama_cpp._lib._name).read_bytes()
+        build = hashlib.sha256(library + llama_cpp.llama_print_system_info()).hexdigest()
+        # LongRoPE rotates every key in another way once the pool is larger than this.
+        key = f"{self._model.architecture}.rope.scaling.original_context_length"
+        is_long = self.cells > int(self._model.metadata.get(key, self.cells))
+        return f"{build} {self._kv_type} {is_long}"
 
     def sampler(self, sampling: Sampling, seed: int) -> ChainSampler:
         return ChainSampler(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Bitmask = NDArray[np.int32]
 Logits = NDArray[np.float32]
+State = NDArray[np.uint8]  # what a slot holds, outside the pool
 
 
 class BackendError(Exception):
@@ -151,6 +152,14 @@ class Context(Protocol):
     def rewinds(self) -> bool:
         """Whether a slot can drop its latest tokens. A recurrent state cannot."""
 
+    @property
+    def window(self) -> int:
+        """The length of the model's sliding window, or 0. A saved state has only the last one."""
+
+    @property
+    def copy_cost(self) -> float:
+        """About how long it takes to save or restore a token, as a share of evaluating it."""
+
     def decode(self, spans: Sequence[Span]) -> bool:
         """Evaluate a batch, whose rows are the spans' tokens in order.
 
@@ -173,6 +182,20 @@ class Context(Protocol):
     def share(self, source: int, target: int, length: int) -> None:
         """Give an empty slot a reusable prefix of another, at no cost in cells."""
 
+    def state_size(self, slot: int) -> int:
+        """The bytes that `save` would return, or 0 if the slot cannot be saved just now."""
+
+    def save(self, slot: int) -> State: ...
+
+    def restore(self, slot: int, state: State) -> bool:
+        """Fill an empty slot from a saved state, which shares no cells with others.
+
+        Returns False, with the slot empty, when the pool has no room. llama.cpp trusts the bytes.
+        """
+
+    def state_format(self) -> str:
+        """With the same weights, contexts can take each other's states if this is equal."""
+
     def sampler(self, sampling: Sampling, seed: int) -> Sampler: ...
 
     def close(self) -> None: ...
@@ -183,3 +206,4 @@ class Backend(NamedTuple):
     context: Context
     close: Callable[[], None]  # frees the context and the weights; the tokenizer then raises
     metadata: Mapping[str, str] = {}  # the file's settings, such as "general.sampling.temp"
+    spare_bytes: int = 0  # of the host's memory, were the pool full

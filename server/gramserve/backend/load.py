@@ -2,8 +2,10 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import llama_cpp
@@ -12,11 +14,10 @@ from gramserve.backend import architectures
 from gramserve.backend.context import LlamaContext
 from gramserve.backend.cores import usable_cores
 from gramserve.backend.interface import Backend, BackendError, Tokenizer
-from gramserve.backend.model import Model, allocated_buffers, read_lexicon
+from gramserve.backend.model import Model, read_lexicon
+from gramserve.backend.sizing import MIN_CONTEXT, default_context, spare_bytes
 from gramserve.backend.tokenizer import SegmentTokenizer
 
-# The whole pool is allocated at the start, and models are trained for up to a million tokens.
-DEFAULT_CONTEXT = 8192
 DEFAULT_PARALLEL = 8
 # A batch cannot be interrupted, so on a CPU it stays within a few seconds.
 CPU_BATCH = 256
@@ -25,7 +26,6 @@ ALL_LAYERS = -1
 SLOTS_PER_REPLY = 2  # the others hold cached prefixes
 MIN_CACHE_SLOTS = 4
 MAX_PARALLEL = 128  # llama.cpp has 256 slots
-MIN_CONTEXT = 256  # llama.cpp asserts that a batch, and so the pool, has a token for each slot
 MAX_CONTEXT = 2**24
 MAX_THREADS = 512
 MAX_LAYERS = 2**31 - 1
@@ -40,6 +40,7 @@ def load_backend(
     context: int | None = None,
     parallel: int | None = None,
     gpu_layers: int | None = None,
+    kv_type: str = "f16",
 ) -> Backend:
     """Load a model. A setting left as None gets a default that suits the model and machine.
 
@@ -56,7 +57,7 @@ def load_backend(
 
     def load() -> None:
         try:
-            outcome.set_result(_load(path, threads, context, parallel, gpu_layers))
+            outcome.set_result(_load(path, threads, context, parallel, gpu_layers, kv_type))
         except Exception as error:
             outcome.set_exception(error)
 
@@ -76,6 +77,7 @@ def _load(
     context: int | None,
     parallel: int | None,
     gpu_layers: int | None,
+    kv_type: str,
 ) -> Backend:
     with ExitStack() as cleanup:
         model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
@@ -86,19 +88,22 @@ def _load(
             "File: %s, %s parameters, quantization %s", path, f"{weights:,}", model.quantization()
         )
         parallel = _choose_parallel(model, parallel)
-        pool = LlamaContext(
+        open_pool = partial(
+            LlamaContext,
             model,
-            cells=_choose_context(model, context, parallel),
             parallel=parallel,
             slots=max(SLOTS_PER_REPLY * parallel, parallel + MIN_CACHE_SLOTS),
             max_batch=GPU_BATCH if _choose_gpu(gpu_layers) else CPU_BATCH,
             threads=_choose_threads(threads),
+            kv_type=kv_type,
         )
+        pool = open_pool(_choose_context(model, context, parallel, open_pool))
         cleanup.callback(pool.close)
         pool.try_out()
-        _log_memory(model)
+        _log_memory(model, pool, kv_type)
         tokenizer = SegmentTokenizer(read_lexicon(model))
-        return Backend(tokenizer, pool, cleanup.pop_all().close, model.metadata)
+        spare = spare_bytes(model, pool.buffers)
+        return Backend(tokenizer, pool, cleanup.pop_all().close, model.metadata, spare)
 
 
 def load_tokenizer(path: Path) -> Tokenizer:
@@ -120,15 +125,11 @@ def _choose_parallel(model: Model, asked: int | None) -> int:
     return asked or DEFAULT_PARALLEL
 
 
-def _choose_context(model: Model, asked: int | None, parallel: int) -> int:
+def _choose_context(
+    model: Model, asked: int | None, parallel: int, open_pool: Callable[[int], LlamaContext]
+) -> int:
     trained = llama_cpp.llama_model_n_ctx_train(model.handle)
-    if asked:
-        cells, reason = asked, "from --context"
-    elif 0 < trained <= DEFAULT_CONTEXT:
-        cells, reason = max(MIN_CONTEXT, trained), "the model's own"
-    else:
-        cells, reason = DEFAULT_CONTEXT, "the default; raise it with --context"
-        reason += f", up to the model's {trained}" if trained else ""
+    cells, reason = (asked, "from --context") if asked else default_context(model, open_pool)
     logger.info("Context: %d tokens (%s), shared by up to %d replies", cells, reason, parallel)
     if asked and 0 < trained < asked:
         logger.warning(
@@ -161,13 +162,14 @@ def _choose_threads(asked: int | None) -> int:
     return threads
 
 
-def _log_memory(model: Model) -> None:
-    buffers = allocated_buffers().items()
+def _log_memory(model: Model, pool: LlamaContext, kv_type: str) -> None:
+    buffers = pool.buffers.items()
     cache = sum(mib for (_, use), mib in buffers if use in ("KV", "RS"))  # RS: recurrent state
     working = sum(mib for (_, use), mib in buffers if use in ("compute", "output"))
     weights = llama_cpp.llama_model_size(model.handle) / 2**20
     logger.info(
-        "Memory: %.0f MiB of weights, %.0f of KV cache, %.0f for computing", weights, cache, working
+        "Memory: %.0f MiB of weights, %.0f of KV cache (%s), %.0f for computing",
+        *(weights, cache, kv_type, working),
     )
 
 

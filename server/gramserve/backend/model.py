@@ -22,9 +22,11 @@ BUFFER_LINE = re.compile(r"(?P<device>\S+) (?P<use>\w+) buffer size = (?P<mib>[\
 FIRST_LAYER = b"blk.0."  # how its tensors' names start
 UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]  # no text holds the others
 
+Buffers = dict[tuple[str, str], float]  # MiB, by name ("CPU", "CUDA0") and use ("KV", "compute")
+
 logger = logging.getLogger(__name__)
 _errors: deque[str] = deque(maxlen=8)
-_buffers: dict[tuple[str, str], float] = {}
+_buffers: Buffers = {}
 
 CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
@@ -36,7 +38,8 @@ def _log(level: int, text: bytes, _: ctypes.c_void_p) -> None:
     if level == GGML_LOG_LEVEL_ERROR:
         _errors.append(line)
     elif found := BUFFER_LINE.search(line):
-        _buffers[found["device"], found["use"]] = float(found["mib"])
+        key = found["device"], found["use"]  # a model with a sliding window has two KV buffers
+        _buffers[key] = _buffers.get(key, 0) + float(found["mib"])
 
 
 def failure(what: str) -> BackendError:
@@ -46,9 +49,11 @@ def failure(what: str) -> BackendError:
     return BackendError(f"{what}: {reason}")
 
 
-def allocated_buffers() -> dict[tuple[str, str], float]:
-    """The MiB of the latest model and its context, by device and use ("KV", "compute"...)."""
-    return dict(_buffers)
+def take_buffers() -> Buffers:
+    """What llama.cpp has allocated since the last call."""
+    taken = dict(_buffers)
+    _buffers.clear()
+    return taken
 
 
 class _Owner:
@@ -75,6 +80,7 @@ class Model:
             raise failure(f"cannot load {path}")
         self._path = path
         self.handle = handle
+        self.buffers = take_buffers()
         self._owner: _Owner | None = _Owner(handle)
         vocab = llama_cpp.llama_model_get_vocab(handle)
         if not vocab or llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:

@@ -1,7 +1,8 @@
 """Continuous batching on one thread: requests in, events out.
 
 Reading order: `engine`; then `scheduler`, `prefix_cache` and `batch` for what the model evaluates;
-then `reply` and `text` for what comes of it; then `drafts` and `grammar_threads` for speed.
+then `reply` and `text` for what comes of it; then `drafts`, `grammar_threads`, `saved_prefixes`
+and `prefix_files` for speed.
 """
 
 from gramserve.engine.engine import Engine, Health
@@ -19,7 +20,8 @@ from gramserve.engine.events import (
     Token,
     TokenKind,
 )
-from gramserve.engine.prefix_cache import common_prefix
+from gramserve.engine.prefix_files import PrefixFiles
+from gramserve.engine.prefixes import common_prefix
 from gramserve.engine.request import Request, Thinking, check_length
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "Failure",
     "Finish",
     "Health",
+    "PrefixFiles",
     "PromptToken",
     "Request",
     "Score",

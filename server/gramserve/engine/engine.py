@@ -11,7 +11,10 @@ from gramserve.backend import Backend, BackendError
 from gramserve.engine.batch import Batch, BatchPlanner
 from gramserve.engine.events import Failure, Stats, Stream
 from gramserve.engine.grammar_threads import GrammarThreads
+from gramserve.engine.prefix_cache import SlotPool
+from gramserve.engine.prefix_files import PrefixFiles
 from gramserve.engine.request import Request, validate
+from gramserve.engine.saved_prefixes import SavedPrefixes
 from gramserve.engine.scheduler import Scheduler
 from gramserve.engine.sequence import Sequence
 from gramserve.errors import JobError
@@ -27,16 +30,25 @@ logger = logging.getLogger(__name__)
 class Engine:
     """Starts its thread at once, and owns the backend's context from then on.
 
-    `max_queue` bounds the choices that wait for a slot.
+    `max_queue` bounds the choices that wait for a slot. Prefixes that leave the KV pool are kept
+    in `cache_bytes` of memory, and long ones in `files` too.
     """
 
-    def __init__(self, backend: Backend, *, max_queue: int = 256) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        max_queue: int = 256,
+        cache_bytes: int = 0,
+        files: PrefixFiles | None = None,
+    ) -> None:
         self.tokenizer = backend.tokenizer
         self.context_size = backend.context.size
         self._context = backend.context
         self._max_queue = max_queue
         self._stats = Stats(parallel=backend.context.parallel)
-        self._loop = _Loop(backend, self._stats)
+        self._saved = SavedPrefixes(backend.context, self._stats, cache_bytes, files)
+        self._loop = _Loop(backend, self._stats, self._saved)
         self._scheduler = self._loop.scheduler
 
         self._changed = threading.Condition()  # guards the next four
@@ -79,6 +91,7 @@ class Engine:
                 waiting=self._waiting(),
                 running=len(self._scheduler.running),
                 cached_prefixes=self._scheduler.slots.cached,
+                **self._saved.gauges(),
             )
 
     def drain(self, seconds: float) -> None:
@@ -112,6 +125,7 @@ class Engine:
             self._fail_all(Failure("unavailable", "The server shut down before the reply ended."))
             self._loop.grammar_threads.close()
             self._scheduler.retire()
+            self._scheduler.slots.close()
         except BaseException:
             logger.critical("the engine thread died", exc_info=True)
             with self._changed:
@@ -140,10 +154,10 @@ class Engine:
 class _Loop:
     """What the engine thread does, step by step. No other thread calls it."""
 
-    def __init__(self, backend: Backend, stats: Stats) -> None:
+    def __init__(self, backend: Backend, stats: Stats, saved: SavedPrefixes) -> None:
         self.grammar_threads = GrammarThreads()
-        self.scheduler = Scheduler(backend, stats, self.grammar_threads)
-        self._slots = self.scheduler.slots
+        self._slots = SlotPool(backend.context, stats, saved)
+        self.scheduler = Scheduler(backend, stats, self.grammar_threads, self._slots)
         self._planner = BatchPlanner(backend.context, self.grammar_threads)
         self._context = backend.context
         self._stats = stats
@@ -188,16 +202,17 @@ class _Loop:
         for run, span in batch.items():
             end_row += len(span.tokens)
             run.slot.tokens += span.tokens
+            if -len(span.tokens) < run.to_checkpoint <= 0:
+                checkpoints.append((run, len(run.slot.tokens) + run.to_checkpoint))
             with run.sequence.isolated():
                 run.pay_scores(end_row, min(len(run.slot.tokens), len(run.reply.tokens)))
                 if span.outputs and not run.sequence.done:
                     self.grammar_threads.start_clock(len(batch))
                     run.settle(end_row, self._slots, self._stats, self.grammar_threads)
-                elif not self._context.rewinds and run.to_checkpoint == 0:
-                    checkpoints.append(run)
-        for run in checkpoints:  # last, since making room for one may cost the batch its logits
+        # Last, since making room for one may cost the batch its logits.
+        for run, length in checkpoints:
             with run.sequence.isolated():
-                self._slots.checkpoint(run.slot)
+                self._slots.checkpoint(run.slot, length)
 
     def _contain(self, batch: Batch, error: BackendError) -> None:
         """After a failed batch, its sequences start over one at a time, to find the cause."""

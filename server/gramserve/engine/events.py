@@ -185,15 +185,21 @@ class Stream:
 
 @dataclass
 class Stats:
-    """Four gauges, then totals since the start."""
+    """Gauges, then totals since the start."""
 
     waiting: int = 0  # choices
     running: int = 0
     cached_prefixes: int = 0
     parallel: int = 0
+    ram_prefixes: int = 0
+    ram_bytes: int = 0
+    disk_prefixes: int = 0
+    disk_bytes: int = 0
 
     prompt_tokens: int = 0
     cached_tokens: int = 0
+    ram_tokens: int = 0  # that a saved state gave, beyond what the pool had
+    disk_tokens: int = 0
     forced_tokens: int = 0
     drafted_tokens: int = 0
     sampled_tokens: int = 0
@@ -201,9 +207,10 @@ class Stats:
     preemptions: int = 0
     evictions: int = 0
     steps: int = 0
-    step_seconds: float = 0.0  # includes the next two
+    step_seconds: float = 0.0  # includes the next three
     decode_seconds: float = 0.0
     mask_seconds: float = 0.0
+    copy_seconds: float = 0.0  # saving and restoring states
 
     def count(self, kind: TokenKind) -> None:
         if kind == "forced":

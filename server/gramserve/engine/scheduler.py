@@ -1,8 +1,8 @@
 """Decides which sequences have a slot.
 
 Invariants:
-- Sequences start in order of arrival, but for those that wait for a shared prefix or a reader,
-  and for follow-ups, which go first.
+- Sequences start in order of arrival, but for those that wait for a shared prefix, a file or
+  a reader, and for follow-ups, which go first.
 - The oldest running sequence is never preempted and always fits, so every request ends.
 """
 
@@ -15,7 +15,8 @@ from gramserve.engine.draft_stats import DraftStats
 from gramserve.engine.drafts import Drafter
 from gramserve.engine.events import Failure, Stats
 from gramserve.engine.grammar_threads import GrammarThreads
-from gramserve.engine.prefix_cache import SlotPool, common_prefix
+from gramserve.engine.prefix_cache import SlotPool
+from gramserve.engine.prefixes import cells_for, common_prefix
 from gramserve.engine.reply import Reply
 from gramserve.engine.sequence import Sequence
 
@@ -28,10 +29,12 @@ MAX_EVICTING_FOLLOW_UPS = 2
 
 
 class Scheduler:
-    def __init__(self, backend: Backend, stats: Stats, grammar_threads: GrammarThreads) -> None:
+    def __init__(
+        self, backend: Backend, stats: Stats, grammar_threads: GrammarThreads, slots: SlotPool
+    ) -> None:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Running] = []  # oldest first
-        self.slots = SlotPool(backend.context, stats)
+        self.slots = slots
         self._backend = backend
         self._context = backend.context
         self._stats = stats
@@ -39,12 +42,15 @@ class Scheduler:
         self._draft_stats = DraftStats()
         # It does not fit in the KV pool. Those behind it wait too, until a running one leaves.
         self._too_large: Sequence | None = None
+        self._reader: Sequence | None = None  # its prefix is coming from a file, one at a time
 
     @property
     def held_up(self) -> bool:
         """Whether the next step may well find nothing to do."""
         if self.running:
             return all(run.sequence.busy for run in self.running)
+        if self.slots.saved.is_reading:
+            return True
         waiting = self.waiting
         return any(each.busy for each in waiting) or all(each.stream.backed_up for each in waiting)
 
@@ -81,6 +87,8 @@ class Scheduler:
             stream = sequence.stream
             if stream.backed_up and stream.seconds_unread > MAX_UNREAD_SECONDS:
                 stream.put(Failure("client_too_slow", "The reply was not being read."))
+            if sequence.done or stream.backed_up:
+                self._stop_reading(sequence)
             if sequence.done:
                 self.waiting.remove(sequence)
                 sequence.close()
@@ -88,9 +96,9 @@ class Scheduler:
                     self._too_large = None
 
     def preempt(self) -> None:
-        """Take the youngest sequence's cells. It will evaluate its tokens again."""
+        """Take the youngest sequence's cells. Its tokens are restored later, or evaluated again."""
         run = self.running[-1]
-        self.slots.rewind(run.slot, 0)
+        self.slots.empty(run.slot)
         self._suspend(run)
         self._stats.preemptions += 1
         self._too_large = run.sequence
@@ -118,8 +126,11 @@ class Scheduler:
         if not self._fits(reply.tokens):
             self._too_large = sequence
             return
+        if self._waits_for_file(sequence, prefix):
+            return
 
         slot = self.slots.acquire(prefix)
+        self._stop_reading(sequence)
         if sequence.cached_tokens is None:
             sequence.started_at = time.perf_counter()
             sequence.cached_tokens = min(len(slot.tokens), len(sequence.request.prompt))
@@ -142,8 +153,19 @@ class Scheduler:
     def _fits(self, tokens: list[int]) -> bool:
         """Whether the pool can hold these tokens beside the running ones, as they are now."""
         lists = [*(run.reply.tokens for run in self.running), tokens]
-        cells = sum(map(len, lists))
-        if cells > self._context.cells:
-            lists.sort()  # then each shares the most with its neighbour
-            cells -= sum(map(common_prefix, lists, lists[1:]))
-        return cells <= self._context.cells
+        cells = self._context.cells
+        return sum(map(len, lists)) <= cells or cells_for(lists) <= cells
+
+    def _waits_for_file(self, sequence: Sequence, prefix: list[int]) -> bool:
+        if sequence is self._reader:
+            return self.slots.saved.is_reading
+        file = self.slots.file_for(prefix)
+        if file and not self._reader:
+            self._reader = sequence
+            self.slots.saved.start_reading(file)
+        return file is not None
+
+    def _stop_reading(self, sequence: Sequence) -> None:
+        if sequence is self._reader:
+            self._reader = None
+            self.slots.saved.stop_reading()

@@ -56,6 +56,27 @@ class _RuntimeCollector(Collector):
         ):
             yield GaugeMetricFamily(f"gramserve_{name}", meaning, level)
 
+        for name, meaning, ram, disk in (
+            (
+                "prefixes",
+                "Prompts saved outside the KV pool.",
+                stats.ram_prefixes,
+                stats.disk_prefixes,
+            ),
+            ("bytes", "The size of the saved prompts.", stats.ram_bytes, stats.disk_bytes),
+        ):
+            saved = GaugeMetricFamily(f"gramserve_saved_{name}", meaning, labels=["tier"])
+            saved.add_metric(["ram"], ram)
+            saved.add_metric(["disk"], disk)
+            yield saved
+
+        restored = CounterMetricFamily(
+            "gramserve_restored_tokens", "Tokens that saved prompts gave.", labels=["tier"]
+        )
+        restored.add_metric(["ram"], stats.ram_tokens)
+        restored.add_metric(["disk"], stats.disk_tokens)
+        yield restored
+
         tokens = CounterMetricFamily("gramserve_tokens", "Tokens, by kind.", labels=["kind"])
         tokens.add_metric(["prompt"], stats.prompt_tokens)
         tokens.add_metric(["cached"], stats.cached_tokens)
@@ -67,10 +88,11 @@ class _RuntimeCollector(Collector):
         for name, meaning, total in (
             ("rejected_drafts", "Drafted tokens that were wrong.", stats.rejected_drafts),
             ("preemptions", "Replies set aside for lack of KV cells.", stats.preemptions),
-            ("evictions", "Prefixes dropped from the cache.", stats.evictions),
+            ("evictions", "Prefixes that left the KV pool.", stats.evictions),
             ("steps", "Engine steps.", stats.steps),
             ("step_seconds", "Time in steps, decode and masks included.", stats.step_seconds),
             ("decode_seconds", "Time in the model.", stats.decode_seconds),
             ("mask_seconds", "Time on token masks.", stats.mask_seconds),
+            ("copy_seconds", "Time saving and restoring prompts.", stats.copy_seconds),
         ):
             yield CounterMetricFamily(f"gramserve_{name}", meaning, total)

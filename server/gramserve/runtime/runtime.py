@@ -21,6 +21,7 @@ from gramserve.runtime.confidence import Assessor
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
 from gramserve.runtime.job import Job, Prompts, Remark, Start
+from gramserve.runtime.prompt_caches import choose_cache_bytes, open_prefix_files
 from gramserve.runtime.prompts import Fitter
 from gramserve.runtime.sampling_defaults import sampling_defaults
 from gramserve.runtime.screening import Screening, screen
@@ -52,6 +53,8 @@ class Runtime:
         template: chat.Sources | str | None = None,
         dialect: str | None = None,
         max_queue: int = 256,
+        cache_bytes: int = 0,
+        files: engine.PrefixFiles | None = None,
     ) -> None:
         self.name = name
         self.created = int(time.time())
@@ -61,7 +64,9 @@ class Runtime:
         self.grammars = GrammarCache()
         self.chat = chat.Chat(self.tokenizer, template, dialect, self.grammars.get_from_worker)
         _ = self.chat.vocabulary  # built on first use, which should not be a request's
-        self.engine = engine.Engine(backend, max_queue=max_queue)
+        self.engine = engine.Engine(
+            backend, max_queue=max_queue, cache_bytes=cache_bytes, files=files
+        )
         self._backend = backend
         self._preparing = 0
 
@@ -74,12 +79,14 @@ class Runtime:
             template = (
                 chat.read_template(settings.chat_template) if settings.chat_template else None
             )
+            path = resolve_model(settings.model)
             backend = load_backend(
-                resolve_model(settings.model),
+                path,
                 threads=settings.threads,
                 context=settings.context,
                 parallel=settings.parallel,
                 gpu_layers=settings.gpu_layers,
+                kv_type=settings.kv_type,
             )
             with ExitStack() as on_failure:
                 on_failure.callback(backend.close)
@@ -89,6 +96,8 @@ class Runtime:
                     template=template,
                     dialect=settings.tool_dialect,
                     max_queue=settings.max_queue,
+                    cache_bytes=choose_cache_bytes(settings, backend),
+                    files=open_prefix_files(settings, backend, path),
                 )
                 on_failure.pop_all()
         except (BackendError, chat.ChatError) as error:

@@ -11,17 +11,20 @@ import grammask
 from gramserve.backend import Sampling
 from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend
-from gramserve.engine import Engine, Request
+from gramserve.engine import Engine, PrefixFiles, Request, saved_prefixes
 from tests.server.backend.tiny import LAYERS, write_model
-from tests.server.engine.harness import read
+from tests.server.engine.harness import read, wait_until
 
 END = 2
 
 
 @pytest.fixture(params=LAYERS)
-def rig(request, tmp_path):
+def rig(request, tmp_path, monkeypatch):
+    for name in ("MIN_GAIN", "MIN_OWN", "MIN_FILE_GAIN"):  # so that short prompts are saved too
+        monkeypatch.setattr(saved_prefixes, name, 8)
     path = write_model(tmp_path / "tiny.gguf", request.param)
-    engine = Engine(load_backend(path, threads=1, context=256, parallel=4))
+    backend = load_backend(path, threads=1, context=256, parallel=4)
+    engine = Engine(backend, cache_bytes=2**24, files=PrefixFiles(tmp_path, bytes(32), 2**24))
     oracle = load_backend(path, threads=1, context=256).context
 
     def generate(prompts, **settings):
@@ -63,6 +66,19 @@ def test_turns_branches_and_choices(rig):
     (turn,) = generate([(*prompt, *first.ids, 9, 9)], max_tokens=20)
     assert turn.usage.cached_tokens >= 54
     generate([prompt[:30] + prompt_of(10, 1), prompt], max_tokens=20)
+
+
+@pytest.mark.parametrize("tier", ["ram", "disk"])
+def test_prompts_come_back_from_outside_the_pool(rig, monkeypatch, tier):
+    engine, generate = rig
+    other_tier = "persist" if tier == "ram" else "offer"
+    monkeypatch.setattr(saved_prefixes.SavedPrefixes, other_tier, lambda *_, **__: None)
+    prompts = [prompt_of(70, seed) for seed in range(9)]  # more than the cells and the slots hold
+    generate(prompts, max_tokens=2)
+    wait_until(lambda: tier == "ram" or engine.stats().disk_prefixes >= len(prompts))
+    turns = generate([(*prompt[:-2], 9, 9, 9) for prompt in prompts[:3]], max_tokens=4)
+    assert all(turn.usage.cached_tokens >= 64 for turn in turns)
+    assert getattr(engine.stats(), f"{tier}_tokens") >= 64
 
 
 def test_forced_and_masked_tokens(rig):

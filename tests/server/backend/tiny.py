@@ -103,9 +103,9 @@ LAYERS = {
 }
 
 
-def write_model(path, architecture):
+def write_model(path, architecture, trained=512):
     writer = gguf.GGUFWriter(path, architecture)
-    writer.add_context_length(512)
+    writer.add_context_length(trained)
     writer.add_embedding_length(WIDTH)
     writer.add_block_count(2)
     writer.add_feed_forward_length(WIDTH)

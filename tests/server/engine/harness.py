@@ -65,9 +65,11 @@ def wait_until(condition):
 
 
 class Rig:
-    def __init__(self, script, *, max_queue=256, **settings):
+    def __init__(self, script, *, max_queue=256, cache_bytes=0, files=None, **settings):
         self.model = ScriptedModel(script, **settings)
-        self.engine = Engine(self.model.backend, max_queue=max_queue)
+        self.engine = Engine(
+            self.model.backend, max_queue=max_queue, cache_bytes=cache_bytes, files=files
+        )
         self.vocabulary = self.model.tokenizer.vocabulary()
         self.ids = self.model.tokenizer.ids
 
