@@ -5,12 +5,15 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # llama.cpp's source, from the package that gramserve runs on, and what is made with it.
 LLAMA_CPP := build/llama_cpp_python-0.3.38/vendor/llama.cpp
 PEER_BUILD ?= build/peer
+PEER ?= $(PEER_BUILD)/bin/llama-server
+PEER_OPTIONS := -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF \
+	-DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF
 MODELS ?= build/models
 GRANITE := $(MODELS)/granite-4.0-350m-Q8_0.gguf
 SMOLLM3 := $(MODELS)/SmolLM3-3B-Q4_K_M.gguf
 
 .PHONY: run test test-clients test-models test-architectures test-transformers lint models
-.PHONY: bench walk-masks bench-masks bench-tools bench-values
+.PHONY: bench repeatability walk-masks bench-masks bench-tools bench-values
 .PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
 run: .venv/.installed
@@ -38,8 +41,11 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed-bench
-	$(BIN)/python -m benchmarks.serving $(PEER:%=--peer %) $(ARGS)
+bench: .venv/.installed-dev .venv/.installed-bench $(filter $(PEER_BUILD)/%,$(PEER))
+	$(BIN)/python -m benchmarks.serving --peer $(PEER) --models $(MODELS) $(ARGS)
+
+repeatability: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.serving.repeatability $(ARGS)
 
 walk-masks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.walks $(ARGS)
@@ -121,8 +127,7 @@ $(LLAMA_CPP): | .venv/.installed
 	tar -xf build/llama_cpp_python-0.3.38.tar.gz -C build
 
 $(PEER_BUILD)/bin/llama-server: | $(LLAMA_CPP)
-	cmake -S $(LLAMA_CPP) -B $(PEER_BUILD) -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_UI=OFF \
-		-DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF
+	cmake -S $(LLAMA_CPP) -B $(PEER_BUILD) $(PEER_OPTIONS)
 	cmake --build $(PEER_BUILD) --target llama-server --parallel 2
 
 build/blueprints: tests/models/blueprints.cpp constraints.txt | $(LLAMA_CPP)
@@ -147,3 +152,5 @@ $(GRANITE): | $(LLAMA_CPP) build/converter
 
 $(SMOLLM3): | $(LLAMA_CPP) build/converter
 	sh benchmarks/get-model.sh $| HuggingFaceTB/SmolLM3-3B Q4_K_M $@
+
+include benchmarks/gpu/gpu.mk

@@ -1,10 +1,13 @@
-"""One way to talk to both servers."""
+"""One way to talk to every server."""
 
-import json
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import httpx2
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.reliability.server import CHAT, events
 
 Body = dict[str, Any]
 
@@ -18,34 +21,38 @@ class Reply(NamedTuple):
 
 
 class Client:
-    def __init__(self, url: str, model: str) -> None:
+    def __init__(self, url: str) -> None:
         root = url.rstrip("/").removesuffix("/v1")
-        self.http = httpx2.Client(base_url=root, timeout=600, trust_env=False)
-        self._model = model
+        # A connection would idle while the other servers work, and be closed as it is reused.
+        no_reuse = httpx2.Limits(max_keepalive_connections=0)
+        self.http = httpx2.Client(base_url=root, timeout=600, limits=no_reuse, trust_env=False)
+        self._model = self.http.get("/v1/models").raise_for_status().json()["data"][0]["id"]
 
-    def chat(self, body: Body) -> Reply:
-        """Stream a greedy reply to its end."""
-        body = body | {
+    def stream(self, body: Body) -> Iterator[Body]:
+        """A reply's chunks. It is greedy, with no thinking, unless `body` says otherwise."""
+        defaults = {
             "model": self._model,
             "temperature": 0,
+            "chat_template_kwargs": {"enable_thinking": False},
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        pieces, arrivals, usage = [], [], {}
-        started = time.perf_counter()
-        with self.http.stream("POST", "/v1/chat/completions", json=body) as response:
-            response.raise_for_status()
-            for line in response.iter_lines():
-                if not line.startswith("data: {"):
-                    continue
-                chunk = json.loads(line.removeprefix("data: "))
+        with self.http.stream("POST", CHAT, json=defaults | body) as response:
+            if response.is_error:
+                raise RuntimeError(f"{self.http.base_url}: {response.read().decode()}")
+            for chunk in events(response):
                 if "error" in chunk:
                     raise RuntimeError(f"{self.http.base_url}: {chunk['error']}")
-                usage = chunk.get("usage") or usage
-                for choice in chunk["choices"]:
-                    if piece := choice["delta"].get("content"):
-                        pieces.append(piece)
-                        arrivals.append(time.perf_counter())
+                yield chunk
+
+    def chat(self, body: Body) -> Reply:
+        pieces, arrivals, usage = [], [], {}
+        started = time.perf_counter()
+        for chunk in self.stream(body):
+            usage = chunk.get("usage") or usage
+            if piece := content(chunk):
+                pieces.append(piece)
+                arrivals.append(time.perf_counter())
         return Reply(
             text="".join(pieces),
             first_text_seconds=min(arrivals, default=time.perf_counter()) - started,
@@ -53,3 +60,20 @@ class Client:
             cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0),
             completion_tokens=usage.get("completion_tokens", 0),
         )
+
+    def cut(self, text: str, tokens: int) -> str:
+        """The first `tokens` of a text, in the model's own vocabulary."""
+        whole = self.http.post("/tokenize", json={"content": text}).json()["tokens"]
+        if len(whole) < tokens:
+            raise ValueError(f"the text has {len(whole)} tokens, not {tokens}")
+        return self.http.post("/detokenize", json={"tokens": whole[:tokens]}).json()["content"]
+
+    def metric(self, name: str) -> float:
+        """One of gramserve's."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        (family,) = (family for family in families if family.name == f"gramserve_{name}")
+        return family.samples[0].value
+
+
+def content(chunk: Body) -> str:
+    return "".join(choice["delta"].get("content") or "" for choice in chunk["choices"])

@@ -1,35 +1,57 @@
-"""Markdown tables, and a chart."""
+"""Markdown tables, as docs/performance.md has them."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterator
 from statistics import mean, median
 
-from matplotlib import rc_context
-from matplotlib.figure import Figure
-
+from benchmarks.serving import measure
+from benchmarks.serving.client import Body
+from benchmarks.serving.lineup import OURS, REPRODUCIBLE
 from benchmarks.serving.measure import Comparison, Side
+from benchmarks.serving.rows import Limit, Run
 
 
-def _table(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = (f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-    return "\n".join(lines) + "\n"
+def _table(rows: list[dict[str, str]]) -> str:
+    """A column that is empty in every row is left out."""
+    header = [key for key in rows[0] if any(row[key] for row in rows)]
+    cells = (header, ["---"] * len(header), *([row[key] for key in header] for row in rows))
+    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+
+
+def tables(run: Run) -> Iterator[str]:
+    """Those that the run has figures for, in the order of docs/performance.md."""
+    if run.comparisons:
+        yield speed(run.comparisons)
+        yield tokens(run.comparisons)
+    if run.limits:
+        yield limits(run.limits)
+    if run.scored:
+        yield accuracy(run.scored)
+    if run.reproducible:
+        yield flag_cost(REPRODUCIBLE, run.reproducible)
+    if run.own_costs:
+        yield _table([{"gramserve's own cost": k, "": v} for k, v in run.own_costs.items()])
 
 
 def speed(comparisons: list[Comparison]) -> str:
-    return _table(
-        ["Workload", "gramserve", "Peer", "Speed-up", "Rounds", "Outside `llama_decode`"],
-        (
-            [
-                comparison.name,
-                f"{median(comparison.ours.seconds):.2f} s",
-                f"{median(comparison.peer.seconds):.2f} s",
-                f"**{median(comparison.speedups):.2f}×**",
-                f"{min(comparison.speedups):.2f} to {max(comparison.speedups):.2f}",
-                "" if comparison.overhead is None else f"{comparison.overhead:.1%}",
-            ]
-            for comparison in comparisons
-        ),
-    )
+    return _table(list(map(_speed, comparisons)))
+
+
+def _speed(comparison: Comparison) -> dict[str, str]:
+    def seconds(name: str) -> str:
+        return f"{median(comparison.sides[name].seconds):.2f} s"
+
+    row = {"Workload": comparison.name, "gramserve": seconds(OURS)}
+    if comparison.peers:
+        faster, *slower = comparison.peers
+        speedups = comparison.speedups
+        row |= {
+            "Peer": f"{seconds(faster)} ({faster})",
+            "Speed-up": f"**{median(speedups):.2f}×**",
+            "Rounds": f"{min(speedups):.2f} to {max(speedups):.2f}" if len(speedups) > 1 else "",
+            "Slower peer": ", ".join(map(seconds, slower)),
+        }
+    overhead = comparison.overhead
+    return row | {"Outside `llama_decode`": "" if overhead is None else f"{overhead:.1%}"}
 
 
 def tokens(comparisons: list[Comparison]) -> str:
@@ -40,48 +62,55 @@ def tokens(comparisons: list[Comparison]) -> str:
         return f"{prompt:.0f} / {cached:.0f} / {completion:.0f}"
 
     return _table(
-        ["Mean tokens: prompt / cached / reply", "gramserve", "Peer"],
-        ([each.name, counts(each.ours), counts(each.peer)] for each in comparisons),
+        [
+            {"Mean tokens: prompt / cached / reply": each.name}
+            | {server: counts(side) for server, side in _shown(each).items()}
+            for each in comparisons
+        ]
     )
 
 
-def accuracy(ours: dict[str, float], peer: dict[str, float]) -> str:
-    def row(name: str, shares: dict[str, float]) -> list[str]:
-        return [name, f"**{mean(shares.values()):.1%}**", *(f"{s:.0%}" for s in shares.values())]
-
-    return _table(["Fields right", "All", *ours], [row("gramserve", ours), row("Peer", peer)])
-
-
-def own_costs(by_length: dict[int, float], memory: dict[str, int]) -> str:
-    peak, model, cache = (memory[name] / 1e6 for name in ("peak", "model", "kv_cache"))
-    rows = [
-        [f"Time for each token of a {length}-token reply", f"{1000 * seconds:.2f} ms"]
-        for length, seconds in by_length.items()
-    ]
-    beyond = f"Peak memory beyond the model ({model:.0f} MB) and KV cache ({cache:.0f} MB)"
-    rows.append([beyond, f"{peak - model - cache:.0f} MB"])
-    return _table(["gramserve's own cost", ""], rows)
-
-
-def chart(comparisons: list[Comparison], path: Path) -> None:
-    figure = Figure(figsize=(7.5, 3.4), layout="constrained")
-    axes = figure.subplots()
-    axes.barh(
-        [comparison.name for comparison in comparisons],
-        [median(comparison.speedups) for comparison in comparisons],
-        height=0.6,
-        color="#8fb8de",
+def limits(found: list[Limit]) -> str:
+    return _table(
+        [
+            {
+                "Mean time of a request": name,
+                "gramserve": f"{ours:.2f} s",
+                "In one batch": f"{one_batch:.2f} s",
+                "Distance": f"**{ours / one_batch:.2f}×**",
+            }
+            for name, ours, one_batch in found
+        ]
     )
-    for row, comparison in enumerate(comparisons):
-        speedups = comparison.speedups
-        axes.plot(speedups, [row] * len(speedups), ".", color="#17324d")
-        label = f"{median(speedups):.2f}×"
-        axes.annotate(label, (max(speedups), row), (8, 0), textcoords="offset points", va="center")
-    axes.axvline(1, color="#555555", linewidth=1, linestyle="--", zorder=0)
-    axes.set_xlabel("Speed, as a multiple of the peer's (bars: medians; dots: rounds)")
-    axes.margins(x=0.12)
-    axes.invert_yaxis()
-    axes.tick_params(left=False)
-    axes.spines[["top", "right"]].set_visible(False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gramserve"}):
-        figure.savefig(path, metadata={"Date": None})
+
+
+def flag_cost(flag: str, comparisons: list[Comparison]) -> str:
+    """In these comparisons, the peer is gramserve without the flag."""
+
+    def row(comparison: Comparison) -> dict[str, str]:
+        costs = [1 / speedup - 1 for speedup in comparison.speedups]
+        return {
+            "Workload": comparison.name,
+            f"With `{flag}`": f"{median(comparison.ours.seconds):.2f} s",
+            "Without": f"{median(comparison.peer.seconds):.2f} s",
+            "Cost": f"**{median(costs):+.1%}**",
+            "Rounds": f"{min(costs):+.0%} to {max(costs):+.0%}" if len(costs) > 1 else "",
+        }
+
+    return _table(list(map(row, comparisons)))
+
+
+def accuracy(scored: list[tuple[list[Body], Comparison]]) -> str:
+    bodies = [body for each, _ in scored for body in each]
+    shown = [_shown(comparison) for _, comparison in scored]
+    rows = []
+    for server in shown[0]:
+        replies = [reply for sides in shown for reply in sides[server].replies]
+        shares = measure.accuracy(bodies, replies)
+        row = {"Fields right": server, "All": f"**{mean(shares.values()):.1%}**"}
+        rows.append(row | {key: f"{share:.0%}" for key, share in shares.items()})
+    return _table(rows)
+
+
+def _shown(comparison: Comparison) -> dict[str, Side]:
+    return {"gramserve": comparison.ours} | ({"Peer": comparison.peer} if comparison.peers else {})

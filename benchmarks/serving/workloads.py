@@ -1,6 +1,6 @@
 """The requests. Prompts and labels are model-labelled: keep them out of any tuning.
 
-Both servers cache prompts, so no server sees a prompt twice. Each round has its own, and only a
+The servers cache prompts, so none sees a prompt twice. Each round has its own, and only a
 workload's system prompt is shared, as it would be in an application.
 """
 
@@ -11,18 +11,26 @@ from typing import Any, NamedTuple
 
 from benchmarks.serving.client import Body
 
-ROUNDS = 4  # an even number, so that each server goes first equally often
-PER_ROUND = 8
+ROUNDS = 4  # an even number, so that no server goes earlier than another on average
 PROSE_TOKENS = 64
+EDIT_TOKENS = 192  # fewer than any of the files has, so that every server writes as many
+AGENT_PROMPT_TOKENS = 3200  # two fit in the context, and three do not
+AGENT_TURNS = 3
+AGENT_TOKENS = 32
+LONG_PROMPT_TOKENS = 3000
+BRIEF_TOKENS = 1000
 CHAT_TOKENS = 16
 JSON_TOKENS = 256  # far more than a reply needs
 
 
-def _lines(name: str) -> list[str]:
-    return (Path(__file__).parent / "data" / name).read_text(encoding="utf-8").splitlines()
+def _read(name: str) -> str:
+    return (Path(__file__).parent / "data" / name).read_text(encoding="utf-8")
 
 
-ORDERS = [json.loads(line) for line in _lines("orders.jsonl")]
+ORDERS = [json.loads(line) for line in _read("orders.jsonl").splitlines()]
+TICKETS = _read("tickets.txt").splitlines()
+QUESTIONS = _read("questions.txt").splitlines()
+EDITS = _read("edits.txt").split("\n====\n")
 
 
 def message(role: str, content: str) -> dict[str, str]:
@@ -47,8 +55,10 @@ def structured(system: str, user: str, schema: Any) -> Body:
     }
 
 
-def extract(note: str) -> Body:
-    text = {"type": "string"}
+def extract(note: str, bounded: bool = False) -> Body:
+    """Random weights need `bounded` values, since they would never end one."""
+    text = {"type": "string"} | ({"maxLength": 16} if bounded else {})
+    number = {"type": "integer"} | ({"minimum": 1, "maximum": 999} if bounded else {})
     return structured(
         "Extract the order from the note as JSON, with the contact's name, the company, the "
         "city, the product, the quantity, the order_id, and whether it is urgent.",
@@ -58,7 +68,7 @@ def extract(note: str) -> Body:
             company=text,
             city=text,
             product=text,
-            quantity={"type": "integer"},
+            quantity=number,
             order_id=text,
             urgent={"type": "boolean"},
         ),
@@ -84,35 +94,85 @@ def prose(question: str) -> Body:
     return {"messages": [message("user", question)], "max_tokens": PROSE_TOKENS}
 
 
+def about(brief: str, question: str, tokens: int) -> Body:
+    return {"messages": [message("system", brief), message("user", question)], "max_tokens": tokens}
+
+
+def edit(request: str) -> Body:
+    system = "You edit files. Reply with the whole file after the change, and nothing else."
+    return about(system, request, EDIT_TOKENS)
+
+
+class Size(NamedTuple):
+    rounds: int = ROUNDS
+    share: float = 1.0  # of a round's requests, and of a long prompt's tokens
+
+    def of(self, whole: int) -> int:
+        return max(1, round(self.share * whole))
+
+
 class Workload(NamedTuple):
-    name: str
-    clients: int
-    bodies: list[Body]  # PER_ROUND for each round
+    bodies: list[Body]  # an equal part for each of ROUNDS
     warm_up: Body
+    clients: int = 1
+
+    def rounds(self, size: Size) -> list[list[Body]]:
+        """At any size, a round starts with the same request, and has one for each client."""
+        whole = len(self.bodies) // ROUNDS
+        count = max(self.clients, size.of(whole))
+        return [self.bodies[number * whole :][:count] for number in range(size.rounds)]
 
 
-def _alone_and_together(name: str, bodies: list[Body], warm_up: Body) -> list[Workload]:
-    half = len(bodies) // 2
-    return [
-        Workload(f"{name}, 1 client", 1, bodies[:half], warm_up),
-        Workload(f"{name}, 4 clients", 4, bodies[half:], warm_up),
-    ]
+def extraction(orders: list[Any], clients: int = 1, bounded: bool = False) -> Workload:
+    warm_up = extract("Sam Hill of Acme in Rome wants 2 anvils today, on order AC-1000.", bounded)
+    return Workload([extract(order["note"], bounded) for order in orders], warm_up, clients)
 
 
-EXTRACTION = _alone_and_together(
-    "Extract 7 fields",
-    [extract(order["note"]) for order in ORDERS],
-    extract("Sam Hill of Acme in Rome wants 2 anvils today, on order AC-1000."),
-)
-CLASSIFICATION = Workload(
-    "Classify into 4 fields, 1 client",
-    1,
-    list(map(classify, _lines("tickets.txt"))),
-    classify("Where can I find the manual?"),
-)
-PROSE = _alone_and_together(
-    "Prose", list(map(prose, _lines("questions.txt"))), prose("Say a few words about rain.")
-)
+PROSE_WARM_UP = prose("Say a few words about rain.")
+CLASSIFICATION = Workload(list(map(classify, TICKETS[:16])), classify("Where is the manual?"))
+PROSE = Workload(list(map(prose, QUESTIONS[:8])), PROSE_WARM_UP)
+PROSE_TOGETHER = Workload(list(map(prose, QUESTIONS[32:48])), PROSE_WARM_UP, clients=4)
+COPYING = Workload(list(map(edit, EDITS)), edit("Change 1 to 2 in this file:\n\nretries = 1"))
+# Sampled, since greedy text that may not end falls into a loop, which drafts would follow.
+ENDLESS_STORY = {
+    "messages": [message("user", "Tell me a very long story.")],
+    "regex": "[A-Za-z ,.]{30000}",
+    "temperature": 1,
+    "seed": 0,
+}
+
+
+def ledger(duty: str) -> str:
+    """A system prompt of over 4,000 tokens, to be cut. No two duties have the same entries."""
+    rng = random.Random(duty)
+    entries = []
+    for _ in range(200):
+        who, what, where = (order["labels"] for order in rng.sample(ORDERS, 3))
+        entries.append(
+            f"{who['name']} of {who['company']} ordered {rng.randrange(2, 500)} {what['product']} "
+            f"for {where['city']}, which are {rng.choice(['packed', 'sent', 'late', 'paid for'])}."
+        )
+    return "\n".join([f"{duty} These are the orders so far.", *entries])
+
+
+def briefed(briefs: list[str]) -> Workload:
+    question = "Explain step by step what you will do about the late orders."
+    return Workload([about(brief, question, AGENT_TOKENS) for brief in briefs], PROSE_WARM_UP)
+
+
+def agent_briefs() -> list[str]:
+    duties = ("Plan the warehouse's deliveries.", "Write to customers.", "Check the invoices.")
+    return list(map(ledger, duties))
+
+
+def agent_turn(agent: int, brief: str, answers: list[str]) -> Body:
+    """The conversation that follows the agent's `answers` so far. Each turn brings a new note."""
+    notes = (order["note"] for order in ORDERS[agent * AGENT_TURNS :])
+    asked = (message("user", f"{note}\nExplain step by step what you will do.") for note in notes)
+    messages = [message("system", brief), next(asked)]
+    for answer in answers:
+        messages += [message("assistant", answer), next(asked)]
+    return {"messages": messages, "max_tokens": AGENT_TOKENS}
 
 
 def _catalogue() -> str:
@@ -128,8 +188,7 @@ def _catalogue() -> str:
 
 def first_turn(order: Any) -> Body:
     question = f"How much do {order['labels']['product']} cost?"
-    messages = [message("system", _catalogue()), message("user", question)]
-    return {"messages": messages, "max_tokens": CHAT_TOKENS}
+    return about(_catalogue(), question, CHAT_TOKENS)
 
 
 def second_turn(order: Any, answer: str) -> Body:
