@@ -24,7 +24,7 @@ TOOLS = [
 ]
 BAD_FIELDS: list[Body] = [
     {"messages": []},
-    {"messages": [{"role": "user", "content": "\ud800"}]},
+    {"regex": "\ud800"},
     {"messages": [{"role": "user", "content": "a" * 200_000}]},
     {"temperature": float("nan")},
     {"logit_bias": {"99999999": 1}},

@@ -109,9 +109,21 @@ def check_body_size(size: int) -> None:
         raise RequestError(message, code="request_too_large", status=413)
 
 
+def _path(scope: Scope) -> str:
+    return str(scope["path"].removeprefix(scope.get("root_path", "")))
+
+
+def _route(scope: Scope) -> str:
+    """A label for metrics. It cannot be the path, since a client's paths are unbounded."""
+    if "route" not in scope:
+        return "other"
+    pattern: str = scope["route"].path  # which lacks its router's prefix
+    return "/v1" + pattern.removeprefix("/v1") if _path(scope).startswith("/v1/") else pattern
+
+
 def _is_anthropics(scope: Scope) -> bool:
     """By the path, since a request can be refused before it has a route."""
-    return bool(_ANTHROPIC_PATH.match(scope["path"].removeprefix(scope.get("root_path", ""))))
+    return bool(_ANTHROPIC_PATH.match(_path(scope)))
 
 
 def _response(error: RequestError, scope: Scope, request_id: str) -> JSONResponse:
@@ -173,7 +185,7 @@ class ContextMiddleware:
             raise RequestError("The server is shutting down.", code="unavailable") from None
 
     def _report(self, context: RequestContext, scope: Scope, status: int | None) -> None:
-        route = getattr(scope.get("route"), "path", "other")  # a client's paths are unbounded
+        route = _route(scope)
         self._shared.metrics.requests.labels(route, status).inc()
         facts = {"seconds": f"{context.seconds():.3f}", **context.facts}
         is_probe = route in ("/health", "/metrics") and status == 200

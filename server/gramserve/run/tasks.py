@@ -48,7 +48,8 @@ class Call(NamedTuple):
         """`max_tokens` is for a request with no limit of its own. Raises `RequestError`."""
         with self.request.naming_errors():
             job = self.request.job()
-            job = replace(job, max_tokens=job.max_tokens or max_tokens)
+            if job.max_tokens is None:
+                job = replace(job, max_tokens=max_tokens)
             with await runtime.start_in_turn(job) as generation:
                 events = [event async for event in generation.events()]
         return self.new_writer(self.request, secrets.token_hex(12)).whole(events)

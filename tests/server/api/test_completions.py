@@ -64,7 +64,7 @@ def test_logprob_offsets_count_characters(server):
         ({"prompt": "a", "max_tokens": 0}, "max_tokens"),
         ({"prompt": "a", "suffix": "z"}, "suffix"),
         ({"prompt": "a", "best_of": 2}, "best_of"),
-        ({"prompt": "a", "tools": []}, "tools"),
+        ({"prompt": "a", "tools": [{"type": "function"}]}, "tools"),
     ],
 )
 def test_bad_requests_name_their_field(server, body, param):

@@ -173,7 +173,7 @@ def test_requests_and_replies_fit_the_openapi_document(server):
         check(server.http.post(path, json=body).json(), operation["responses"][status])
 
     chat = document["paths"]["/v1/chat/completions"]["post"]["requestBody"]
-    for refused in ({"regexp": "a"}, {"n": 0}, {"store": True}, {"logit_bias": {"a": 1}}):
+    for refused in ({"n": 0}, {"min_tokens": 5}, {"logit_bias": {"a": 1}}):
         with pytest.raises(jsonschema.ValidationError):
             check({"messages": HELLO} | refused, chat)
 

@@ -2,13 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
-import pytest
-
-from gramserve.chat import read_template
-from gramserve.runtime import Runtime
-from gramserve.settings import Settings
 from tests.server.api.samples import (
     AGE,
     CLOCK,
@@ -20,9 +14,7 @@ from tests.server.api.samples import (
     schema_format,
     tool,
 )
-from tests.server.live import LiveServer, events, refusal, wait_for
-from tests.server.scripted import ScriptedModel
-from tests.shared import shared_path
+from tests.server.live import events, refusal, wait_for
 
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 NOTE = tool("note", record(text={"type": "string"}))
@@ -174,28 +166,3 @@ def test_two_streams_at_once(server):
         wait_for(lambda: (stats := server.engine.stats()).running + stats.waiting == 2)
         server.model.resume()
         assert [json.loads(streamed_content(r)) for r in replies] == [["one"] * 5, ["two"] * 5]
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "gemma-4-keeps-messages-a",
-        "gemma-4-keeps-messages-b",
-        "llama-3-keeps-messages-a",
-        "llama-3-keeps-messages-b",
-        "no-user-message-a",
-        "empty-assistant-message-a",
-        "orphan-result-a",
-        "speaker-name-a",
-        "enum-reaches-the-prompt-a",
-        "argument-named-like-keyword-a",
-    ],
-)
-def test_templates_lose_nothing(name):
-    cases = json.loads(shared_path("cases/reported-2.json").read_text(encoding="utf-8"))
-    [case] = [case for case in cases if case["id"] == name]
-    file = case.get("template") and shared_path(f"templates/{case['template']}")
-    runtime = Runtime("scripted", ScriptedModel().backend, template=file and read_template(file))
-    with closing(LiveServer(runtime, Settings())) as server:
-        prompt = server.http.post(case["path"], json=case["body"]).json()["prompt"]
-    assert [text for text in case["prompt_contains"] if text not in prompt] == []

@@ -1,9 +1,10 @@
 """The body of a chat completion request."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic_core import PydanticKnownError
 
 from gramserve import limits
 from gramserve.protocols.body import Open
@@ -37,14 +38,15 @@ class Tagged(Open, Generic[F, C]):
     """Chat's shape for a tool, a call and a choice: `type` names the key that holds the rest."""
 
     type: Literal["function", "custom"] = "function"
-    function: F | None = None
-    custom: C | None = None
+    function: F | None = Field(None, validate_default=True)
+    custom: C | None = Field(None, validate_default=True)
 
-    @model_validator(mode="after")
-    def _has_member(self) -> Self:
-        if getattr(self, self.type) is None:
-            raise ValueError(f"it needs {self.type!r}, an object")
-        return self
+    @field_validator("function", "custom")
+    @classmethod
+    def _given_if_named(cls, member: object, info: ValidationInfo) -> object:
+        if member is None and info.data.get("type") == info.field_name:
+            raise PydanticKnownError("missing")
+        return member
 
     @property
     def member(self) -> F | C:

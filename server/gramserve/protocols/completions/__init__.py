@@ -22,6 +22,7 @@ class CompletionRequest(GenerationFields):
     lacking: ClassVar[dict[str, tuple[Any, ...]]] = GenerationFields.lacking | {
         "best_of": (1,),
         "suffix": ("",),
+        "tools": ([],),
     }
 
     prompt: str | TokenIds | Texts | Annotated[list[TokenIds], Field(fail_fast=True)]
