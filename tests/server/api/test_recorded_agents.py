@@ -24,7 +24,8 @@ def shows_image(case):
 
 
 def needs_only_text(case):
-    return not (shows_image(case) or re.search("embeddings|rerank|thread", case["job"]))
+    needs_more = shows_image(case) or re.search("embeddings|rerank", case["job"])
+    return not (needs_more or "thread" in case["body"])  # test_messages.py has the SDK's fallback
 
 
 def check_served(server, case, body):
