@@ -87,6 +87,8 @@ def test_a_flag_wins_over_its_variable(monkeypatch):
         (["--tool-dialect", "klingon"], {}, "hermes"),
         (["--parallel", "0"], {}, "--parallel"),
         (["--api-key", ""], {}, "--api-key"),
+        (["--kv-type", "q3"], {}, "q8_0"),
+        (["--cache-ram", "-1"], {}, "--cache-ram"),
         ([], {"GRAMSERVE_CONTEXT": "many"}, "GRAMSERVE_CONTEXT"),
     ],
 )

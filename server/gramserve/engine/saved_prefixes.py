@@ -18,7 +18,7 @@ from gramserve.engine.prefix_files import PrefixFile, PrefixFiles
 from gramserve.engine.prefixes import Prefix
 
 MAX_STATES = 256  # each request looks at them all
-MIN_GAIN = 16  # tokens, for any copy
+MIN_GAIN = 16  # tokens, for a state to be restored
 MIN_OWN = 128  # tokens that no other state has, for one to be kept
 ODDS = 8  # against a state's ever being wanted
 MIN_FILE_GAIN = 256
@@ -68,7 +68,7 @@ class SavedPrefixes:
         """Keep a slot's state in memory, unless what stays in the pool or is kept is as good."""
         if not (self._most_bytes and self._stands_out(tokens, map(self._prefix, staying))):
             return
-        if _gain(tokens, self._kept) < MIN_GAIN + self._cost(tokens):
+        if _gain(tokens, self._kept) <= self._cost(tokens):
             return
         size = self._context.state_size(slot)
         if not 0 < size <= self._most_bytes:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from pathlib import Path
 
 from gramserve.backend import Backend
@@ -31,17 +32,18 @@ def open_prefix_files(settings: ModelSettings, backend: Backend, model: Path) ->
     """Raises `LoadError` for a folder that cannot be written."""
     if settings.cache_dir is None:
         return None
+    folder = Path(os.path.expanduser(settings.cache_dir))  # noqa: PTH111 (Path's raises on ~unknown)
     try:
         # By all of its bytes: two fine-tunes of a model may differ in nothing but some weights.
         identity = hashlib.sha256(backend.context.state_format().encode())
         for name in all_parts(model.name):
             with model.with_name(name).open("rb") as part:
                 identity.update(hashlib.file_digest(part, "sha256").digest())
-        files = PrefixFiles(settings.cache_dir, identity.digest(), settings.cache_disk * MIB)
+        files = PrefixFiles(folder, identity.digest(), settings.cache_disk * MIB)
     except OSError as error:
         raise LoadError(f"--cache-dir: cannot use {error.filename}: {error.strerror}") from None
     logger.info(
         "Saved prompts: up to %d MiB in %s, which has %d for this model",
-        *(settings.cache_disk, settings.cache_dir, len(files.listed)),
+        *(settings.cache_disk, folder, len(files.listed)),
     )
     return files

@@ -58,6 +58,12 @@ def test_agents_that_take_turns_evaluate_their_prompts_once(start, memory):
     assert stats.ram_prefixes == 3 or memory != "full"  # each turn replaces the last
 
 
+def test_a_short_turn_is_saved_too(start):
+    rig = start(digest, size=400, cache_bytes=MIB)
+    turns = [rig.run(prompt=agent + "H" * 8 * turn) for turn in range(3) for agent in AGENTS]
+    assert [fresh(result) for result in turns[3:]] == [8] * 6
+
+
 def test_memory_is_bounded_and_the_least_recently_used_goes_first(start):
     rig = start(digest, size=400, cache_bytes=3500)  # two states
     first, second, third, fourth = (letter * 300 + "." for letter in "PQWZ")
