@@ -22,8 +22,8 @@ run: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest $(ARGS)
 
-test-clients: .venv/.installed-dev .venv-clients/.installed
-	$(BIN)/pytest tests/clients/test_examples.py $(ARGS)
+test-clients: .venv/.installed-dev .venv-clients/.installed build/agents/.installed $(GRANITE)
+	GRANITE=$(GRANITE) $(BIN)/pytest tests/clients/test_*.py $(ARGS)
 
 test-models: .venv/.installed-dev models
 	GRANITE=$(GRANITE) SMOLLM3=$(SMOLLM3) $(BIN)/pytest tests/models/check_tool_loops.py $(ARGS)
@@ -103,6 +103,16 @@ fuzz-api: .venv/.installed-dev .venv/.installed-fuzz
 .venv-clients/.installed: tests/clients/requirements.txt tests/clients/constraints.txt
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/pip install --quiet --requirement $< --constraint tests/clients/constraints.txt
+	@touch $@
+
+build/node:
+	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge nodejs=24 ripgrep
+
+build/agents/.installed: tests/clients/package.json tests/clients/ai_sdk_agent.mjs | build/node
+	mkdir -p $(@D)
+	cp $^ $(@D)
+	PATH="$(CURDIR)/build/node/bin:$$PATH" npm install --prefix $(@D) --no-audit --no-fund \
+		--no-update-notifier
 	@touch $@
 
 .venv-ray/.installed: pyproject.toml constraints.txt
