@@ -149,13 +149,13 @@ USUAL = {
         partial(_throughput, "Classify into 4 fields, 1 client", workloads.CLASSIFICATION)
     ),
     "prose": Row(partial(_throughput, "Prose, 1 client", workloads.PROSE)),
-    "prose-4": Row(partial(_throughput, "Prose, 4 clients", workloads.PROSE_TOGETHER)),
     "copying": Row(partial(_throughput, "Copy a file with one edit", workloads.COPYING)),
     "agents": Row(_agents),
     "long-prompt": Row(_long_prompt),
-    "overhead": Row(_overhead),
 }
 ON_REQUEST = {
+    "prose-4": Row(partial(_throughput, "Prose, 4 clients", workloads.PROSE_TOGETHER)),
+    "overhead": Row(_overhead),
     "reproducible": Row(_reproducible),
     "second-turn": Row(_second_turn),
     "tools": Row(_tools, Path("granite-4.0-350m-Q8_0.gguf")),
@@ -171,5 +171,4 @@ ON_REQUEST = {
     ),
 }
 ROWS = USUAL | ON_REQUEST
-# Random weights copy nothing, and the memory that `overhead` counts is not a GPU's.
-FOR_RANDOM_WEIGHTS = [name for name in USUAL if name not in ("copying", "overhead")]
+FOR_RANDOM_WEIGHTS = [name for name in USUAL if name != "copying"]  # they copy nothing
