@@ -105,8 +105,19 @@ class Cell:
         self.overwritten = False
 
 
+def cpu(spans):
+    return 0.00055 + 0.00045 * sum(len(span.tokens) for span in spans)
+
+
+def gpu(spans):
+    return 0.001 + 0.000005 * sum(len(span.tokens) for span in spans)
+
+
 class ScriptedModel:
-    """The context. `memory` is "full", "recurrent", or a sliding window's length."""
+    """The context. `memory` is "full", "recurrent", or a sliding window's length.
+
+    `cost` gives the seconds that a batch is said to have taken, so that no plan depends on a clock.
+    """
 
     def __init__(
         self,
@@ -118,6 +129,8 @@ class ScriptedModel:
         max_batch=256,
         memory="full",
         step_seconds=0.0,
+        cost=cpu,
+        tile=0,
         chat_template=CHATML,
         tool_use_template=None,
         metadata=None,
@@ -132,6 +145,9 @@ class ScriptedModel:
         self.max_batch = max_batch
         self.rewinds = memory != "recurrent"
         self.step_seconds = step_seconds
+        self.cost = cost
+        self.tile = tile
+        self.decode_seconds = 0.0
         self.tokenizer = ScriptedTokenizer(
             chat_template, control, user_defined, ends, tool_use_template
         )
@@ -192,6 +208,7 @@ class ScriptedModel:
                 self._rows[row + index] = history[: position + index + 1]
             row += len(tokens)
         self.batches.append(list(spans))
+        self.decode_seconds = self.step_seconds + self.cost(spans)
         return True
 
     def logits(self, row):

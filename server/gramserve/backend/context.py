@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from gramserve.backend.sampler import ChainSampler
 NO_ROOM, INVALID_BATCH = 1, -1  # from llama_decode
 # Copying a token's state, as a share of evaluating the token. A GPU's is an estimate.
 CPU_COPY_COST, GPU_COPY_COST = 1 / 256, 1 / 16
+CPU_TILE = 64  # ggml's GGML_FA_TILE_Q; its tiled kernel reads no quantized cells
 
 _Bytes: Any = ctypes.POINTER(ctypes.c_uint8)
 
@@ -80,6 +82,8 @@ class LlamaContext:
         self.window = llama_cpp.llama_model_n_swa(model.handle)
         on_host = all(device_of(name) == HOST for name, _ in self.buffers)
         self.copy_cost = CPU_COPY_COST if on_host else GPU_COPY_COST
+        self.tile = CPU_TILE if on_host and kv_type in ("f16", "f32") else 0
+        self.decode_seconds = 0.0
         self._suppressed = model.suppressed()
         self._copying: set[int] = set()  # both slots of each `share` since the last batch
         self._awaiting_copy: set[int] = set()  # their targets
@@ -109,12 +113,14 @@ class LlamaContext:
     def decode(self, spans: Sequence[Span]) -> bool:
         self._outputs[:] = False
         self._fill(spans)
+        started = time.perf_counter()
         status = llama_cpp.llama_decode(self._handle, self._batch)
         if status != INVALID_BATCH:
             self._copying.clear()
             self._awaiting_copy.clear()
         if status == 0:
             llama_cpp.llama_synchronize(self._handle)
+            self.decode_seconds = time.perf_counter() - started
             return True
         self._outputs[:] = False
         if status == NO_ROOM:

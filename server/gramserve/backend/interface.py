@@ -160,6 +160,14 @@ class Context(Protocol):
     def copy_cost(self) -> float:
         """About how long it takes to save or restore a token, as a share of evaluating it."""
 
+    @property
+    def tile(self) -> int:
+        """From this many tokens in a batch, attention is far faster, in tiles of so many. Or 0."""
+
+    @property
+    def decode_seconds(self) -> float:
+        """How long the last batch took."""
+
     def decode(self, spans: Sequence[Span]) -> bool:
         """Evaluate a batch, whose rows are the spans' tokens in order.
 
@@ -207,3 +215,4 @@ class Backend(NamedTuple):
     close: Callable[[], None]  # frees the context and the weights; the tokenizer then raises
     metadata: Mapping[str, str] = {}  # the file's settings, such as "general.sampling.temp"
     spare_bytes: int = 0  # of the host's memory, were the pool full
+    draft: Backend | None = None  # a small model with the same vocabulary; `close` frees it too

@@ -1,8 +1,8 @@
 """Continuous batching on one thread: requests in, events out.
 
-Reading order: `engine`; then `scheduler`, `prefix_cache` and `batch` for what the model evaluates;
-then `reply` and `text` for what comes of it; then `drafts`, `grammar_threads`, `saved_prefixes`
-and `prefix_files` for speed.
+Reading order: `engine`; then `scheduler`, `prefix_cache`, `planner` and `running` for what the
+model evaluates; then `reply` and `text` for what comes of it. The rest is for speed: `drafts`,
+`guesses` and `batch_costs`; `grammar_threads`; `saved_prefixes` and `prefix_files`.
 """
 
 from gramserve.engine.engine import Engine, Health

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 # How many recent outcomes a hit rate stands for: at first, and at most.
 PRIOR_WEIGHT = 3
-MAX_WEIGHT = 32
+MAX_WEIGHT = 64
 MAX_ENTRIES = 4096
 
 

@@ -7,10 +7,10 @@ import threading
 import time
 from typing import Literal
 
-from gramserve.backend import Backend, BackendError
-from gramserve.engine.batch import Batch, BatchPlanner
+from gramserve.backend.interface import Backend, BackendError, Span
 from gramserve.engine.events import Failure, Stats, Stream
 from gramserve.engine.grammar_threads import GrammarThreads
+from gramserve.engine.planner import Batch, BatchPlanner
 from gramserve.engine.prefix_cache import SlotPool
 from gramserve.engine.prefix_files import PrefixFiles
 from gramserve.engine.request import Request, validate
@@ -158,7 +158,7 @@ class _Loop:
         self.grammar_threads = GrammarThreads()
         self._slots = SlotPool(backend.context, stats, saved)
         self.scheduler = Scheduler(backend, stats, self.grammar_threads, self._slots)
-        self._planner = BatchPlanner(backend.context, self.grammar_threads)
+        self._planner = BatchPlanner(backend, self.grammar_threads)
         self._context = backend.context
         self._stats = stats
 
@@ -178,22 +178,23 @@ class _Loop:
     def _decode(self, batch: Batch) -> bool:
         """Evaluate the batch, or else arrange for a later one to succeed."""
         spans = list(batch.values())
+        last = spans[-1]
+        if padding := self._planner.padding(spans):
+            spans[-1] = _padded(last, padding)
         try:
-            while True:
-                started = time.perf_counter()
-                if self._context.decode(spans):
-                    break
+            while not self._context.decode(spans):
                 if not self._slots.evict():
                     if len(self.scheduler.running) == 1:
                         raise BackendError("the KV cache cannot hold the request")
                     self.scheduler.preempt()
                     return False
+            if padding:
+                self._context.truncate(last.slot, last.position + len(last.tokens))
         except BackendError as error:
             self._contain(batch, error)
             return False
-        seconds = time.perf_counter() - started
-        self._planner.record(batch, seconds)
-        self._stats.decode_seconds += seconds
+        self._planner.costs.record(spans, self._context.decode_seconds)
+        self._stats.decode_seconds += self._context.decode_seconds
         self._stats.steps += 1
         return True
 
@@ -222,3 +223,10 @@ class _Loop:
             run.generating, run.suspect = False, True
             if len(batch) == 1:
                 run.sequence.stream.put(Failure("internal_error", f"Generation failed: {error}"))
+
+
+def _padded(span: Span, count: int) -> Span:
+    """With more tokens at its end, which have no logits."""
+    end = len(span.tokens)
+    outputs = [*span.more_outputs, *range(end - span.outputs, end)]
+    return Span(span.slot, span.position, [*span.tokens, *[span.tokens[-1]] * count], 0, outputs)

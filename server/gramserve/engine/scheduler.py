@@ -10,14 +10,14 @@ import time
 from collections import deque
 
 from gramserve.backend import Backend
-from gramserve.engine.batch import Running
 from gramserve.engine.draft_stats import DraftStats
-from gramserve.engine.drafts import Drafter
 from gramserve.engine.events import Failure, Stats
 from gramserve.engine.grammar_threads import GrammarThreads
+from gramserve.engine.guesses import Guesser
 from gramserve.engine.prefix_cache import SlotPool
 from gramserve.engine.prefixes import cells_for, common_prefix
 from gramserve.engine.reply import Reply
+from gramserve.engine.running import Running
 from gramserve.engine.sequence import Sequence
 
 # A reader that is a whole backlog behind, and takes nothing for this long, has gone.
@@ -137,8 +137,8 @@ class Scheduler:
             if not sequence.request.is_follow_up:
                 self._stats.cached_tokens += sequence.cached_tokens
         vocabulary = sequence.request.vocabulary
-        drafter = Drafter(vocabulary, self._draft_stats) if self._context.rewinds else None
-        self.running.append(Running(sequence, reply, slot, drafter, self._context))
+        guesser = Guesser(vocabulary, self._draft_stats) if self._context.rewinds else None
+        self.running.append(Running(sequence, reply, slot, guesser, self._context))
         self.waiting.remove(sequence)
 
     def _start(self, sequence: Sequence) -> Reply:

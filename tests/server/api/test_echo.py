@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from gramserve.engine.batch import MAX_SCORED
+from gramserve.engine.planner import MAX_SCORED
 from tests.server.live import events, refusal
 from tests.server.scripted import END, ScriptedModel
 

@@ -5,9 +5,9 @@ from collections import Counter
 
 from grammask import Matcher, Regex, TooComplex, Vocabulary
 from gramserve.backend import Sampling
-from gramserve.engine import drafts
-from gramserve.engine.drafts import PromptLookup
+from gramserve.engine.prompt_lookup import PromptLookup
 from tests.server.engine.harness import read
+from tests.server.scripted import gpu
 
 NOTE = "Send 4815162342 crates to Zyxwv Qjklm by Friday"
 
@@ -42,11 +42,10 @@ def test_a_full_batch_has_no_drafts(start):
     assert (result.text, result.usage.drafted_tokens) == (NOTE, 0)
 
 
-def test_drafts_leave_the_distribution_unchanged(start, monkeypatch):
+def test_drafts_leave_the_distribution_unchanged(start):
     """Chi-squared against the exact probabilities of a masked Markov chain."""
-    monkeypatch.setattr(drafts, "TOKEN_COST", 0.01)  # guess at every chance
     after = {"x": {"x": 0.2, "y": 0.5, "z": 0.3}, "y": {"x": 0.6, "y": 0.3, "z": 0.1}}
-    rig = start(lambda prompt, reply: after[(prompt + reply)[-1]])
+    rig = start(lambda prompt, reply: after[(prompt + reply)[-1]], cost=gpu)
     seen = Counter()
     for seed in range(10):
         stream = rig.submit(Regex("[xy]{4}"), prompt="xyxyxyx", n=200, sampling=Sampling(seed=seed))

@@ -8,7 +8,7 @@ import zlib
 import pytest
 
 from gramserve.engine import PrefixFiles, prefix_files, saved_prefixes
-from gramserve.engine.batch import CHECKPOINT_MARGIN
+from gramserve.engine.running import CHECKPOINT_MARGIN
 from tests.server.engine.harness import read, wait_until
 
 MEMORIES = ["full", "recurrent", 8]
