@@ -66,6 +66,8 @@ def serve(
     cache_ram: Annotated[int | None, _flag("cache_ram")] = None,
     cache_dir: Annotated[Path | None, _flag("cache_dir")] = None,
     cache_disk: Annotated[int | None, _flag("cache_disk")] = None,
+    draft_model: Annotated[str | None, _flag("draft_model")] = None,
+    reproducible: Annotated[bool | None, _flag("reproducible")] = None,
     chat_template: Annotated[Path | None, _flag("chat_template")] = None,
     tool_dialect: Annotated[str | None, _flag("tool_dialect")] = None,
     api_key: Annotated[str | None, _flag("api_key")] = None,

@@ -116,6 +116,8 @@ def load(
     cache_ram: int | None = None,
     cache_dir: str | PathLike[str] | None = None,
     cache_disk: int | None = None,
+    draft_model: str | PathLike[str] | None = None,
+    reproducible: bool | None = None,
 ) -> "Model":
     """Load a model. The arguments are the flags of `gramserve serve`. Raises `LoadError`."""
     given = {

@@ -49,6 +49,12 @@ class ModelSettings(BaseSettings):
         None, description="A folder in which long prompts outlive the process."
     )
     cache_disk: int = Field(16_384, ge=1, description="MiB that --cache-dir may hold.")
+    draft_model: str | None = Field(
+        None, description="A small model with the same vocabulary, to guess the next tokens."
+    )
+    reproducible: bool = Field(
+        False, description="Make each reply depend on its request alone, at some cost in speed."
+    )
     chat_template: Path | None = Field(
         None, description="A Jinja file or tokenizer_config.json, in place of the model's template."
     )

@@ -15,7 +15,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import llama_cpp
 import numpy as np
@@ -35,23 +35,22 @@ CPU_TILE = 64  # ggml's GGML_FA_TILE_Q; its tiled kernel reads no quantized cell
 _Bytes: Any = ctypes.POINTER(ctypes.c_uint8)
 
 
+class PoolOptions(TypedDict):
+    parallel: int
+    slots: int
+    max_batch: int
+    threads: int
+    kv_type: str
+
+
 class LlamaContext:
-    def __init__(
-        self,
-        model: Model,
-        cells: int,
-        *,
-        parallel: int,
-        slots: int,
-        max_batch: int,
-        threads: int,
-        kv_type: str,
-    ) -> None:
+    def __init__(self, model: Model, cells: int, **options: Unpack[PoolOptions]) -> None:
+        slots, kv_type = options["slots"], options["kv_type"]
         params = llama_cpp.llama_context_default_params()
         params.n_ctx = cells
         params.n_seq_max = slots
-        params.n_batch = max(max_batch, slots)
-        params.n_threads = params.n_threads_batch = threads
+        params.n_batch = max(options["max_batch"], slots)
+        params.n_threads = params.n_threads_batch = options["threads"]
         params.kv_unified = True
         params.type_k = params.type_v = getattr(llama_cpp, f"GGML_TYPE_{kv_type.upper()}")
         take_buffers()
@@ -72,7 +71,7 @@ class LlamaContext:
 
         self.cells = llama_cpp.llama_n_ctx_seq(handle)
         self.size = min(cells, llama_cpp.llama_model_n_ctx_train(model.handle) or cells)
-        self.parallel = parallel
+        self.parallel = options["parallel"]
         self.slots = slots
         self.max_batch = llama_cpp.llama_n_batch(handle)
         self.rewinds = not (

@@ -11,10 +11,11 @@ from pathlib import Path
 import llama_cpp
 
 from gramserve.backend import architectures
-from gramserve.backend.context import LlamaContext
+from gramserve.backend.context import LlamaContext, PoolOptions
 from gramserve.backend.cores import usable_cores
 from gramserve.backend.interface import Backend, BackendError, Tokenizer
 from gramserve.backend.model import Model, read_lexicon
+from gramserve.backend.reproducible import OrderedContext, SolitaryContext
 from gramserve.backend.sizing import MIN_CONTEXT, default_context, spare_bytes
 from gramserve.backend.tokenizer import SegmentTokenizer
 
@@ -29,6 +30,7 @@ MAX_PARALLEL = 128  # llama.cpp has 256 slots
 MAX_CONTEXT = 2**24
 MAX_THREADS = 512
 MAX_LAYERS = 2**31 - 1
+SAME_VOCABULARY = 0.98  # models of one family differ in their padding and a few special tokens
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +43,8 @@ def load_backend(
     parallel: int | None = None,
     gpu_layers: int | None = None,
     kv_type: str = "f16",
+    reproducible: bool = False,
+    draft: Path | None = None,
 ) -> Backend:
     """Load a model. A setting left as None gets a default that suits the model and machine.
 
@@ -57,7 +61,9 @@ def load_backend(
 
     def load() -> None:
         try:
-            outcome.set_result(_load(path, threads, context, parallel, gpu_layers, kv_type))
+            outcome.set_result(
+                _load(path, draft, threads, context, parallel, gpu_layers, kv_type, reproducible)
+            )
         except Exception as error:
             outcome.set_exception(error)
 
@@ -73,37 +79,89 @@ def load_backend(
 
 def _load(
     path: Path,
+    draft_path: Path | None,
     threads: int | None,
     context: int | None,
     parallel: int | None,
     gpu_layers: int | None,
     kv_type: str,
+    reproducible: bool,
 ) -> Backend:
     with ExitStack() as cleanup:
-        model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
-        cleanup.callback(model.close)
-        model.check_servable()
+        model = _open_model(path, gpu_layers, cleanup)
         weights = llama_cpp.llama_model_n_params(model.handle)
         logger.info(
             "File: %s, %s parameters, quantization %s", path, f"{weights:,}", model.quantization()
         )
         parallel = _choose_parallel(model, parallel)
-        open_pool = partial(
-            LlamaContext,
-            model,
-            parallel=parallel,
-            slots=max(SLOTS_PER_REPLY * parallel, parallel + MIN_CACHE_SLOTS),
-            max_batch=GPU_BATCH if _choose_gpu(gpu_layers) else CPU_BATCH,
-            threads=_choose_threads(threads),
-            kv_type=kv_type,
-        )
-        pool = open_pool(_choose_context(model, context, parallel, open_pool))
-        cleanup.callback(pool.close)
-        pool.try_out()
+        options: PoolOptions = {
+            "parallel": parallel,
+            "slots": max(SLOTS_PER_REPLY * parallel, parallel + MIN_CACHE_SLOTS),
+            "max_batch": GPU_BATCH if _choose_gpu(gpu_layers) else CPU_BATCH,
+            "threads": _choose_threads(threads),
+            "kv_type": kv_type,
+        }
+        cells = _choose_context(model, context, parallel, partial(LlamaContext, model, **options))
+        if reproducible:
+            pool = _reproducible_pool(model, cells, options, cleanup)
+        else:
+            pool = _tried(LlamaContext(model, cells, **options), cleanup)
         _log_memory(model, pool, kv_type)
         tokenizer = SegmentTokenizer(read_lexicon(model))
+        draft = None
+        if draft_path:
+            small = _open_model(draft_path, gpu_layers, cleanup)
+            draft = _draft_backend(small, tokenizer, pool, options, cleanup)
         spare = spare_bytes(model, pool.buffers)
-        return Backend(tokenizer, pool, cleanup.pop_all().close, model.metadata, spare)
+        return Backend(tokenizer, pool, cleanup.pop_all().close, model.metadata, spare, draft)
+
+
+def _open_model(path: Path, gpu_layers: int | None, cleanup: ExitStack) -> Model:
+    model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
+    cleanup.callback(model.close)
+    model.check_servable()
+    return model
+
+
+def _tried(pool: LlamaContext, cleanup: ExitStack) -> LlamaContext:
+    cleanup.callback(pool.close)
+    pool.try_out()
+    return pool
+
+
+def _reproducible_pool(
+    model: Model, cells: int, options: PoolOptions, cleanup: ExitStack
+) -> LlamaContext:
+    if options["max_batch"] == CPU_BATCH:
+        pool = _tried(OrderedContext(model, cells, **options), cleanup)
+        if pool.max_batch:
+            logger.info("Reproducible: in batches of up to %d tokens", pool.max_batch)
+            return pool
+        pool.close()
+    logger.warning(
+        "Reproducible: one reply at a time, with no cached prompts and no drafts, since the"
+        " results of these kernels depend on what else the KV cache holds."
+    )
+    alone: PoolOptions = {**options, "parallel": 1, "slots": 1}
+    return _tried(SolitaryContext(model, cells, **alone), cleanup)
+
+
+def _draft_backend(
+    model: Model, served: Tokenizer, pool: LlamaContext, options: PoolOptions, cleanup: ExitStack
+) -> Backend:
+    tokenizer = SegmentTokenizer(read_lexicon(model))
+    shared = range(min(tokenizer.size, served.size))
+    same = sum(tokenizer.piece(token) == served.piece(token) for token in shared)
+    if same < SAME_VOCABULARY * served.size:
+        raise BackendError(
+            f"--draft-model needs the served model's vocabulary, but has only {same:,} of its"
+            f" {served.size:,} tokens"
+        )
+    if not pool.rewinds:
+        raise BackendError("--draft-model cannot be used: this model cannot take a guess back")
+    small = _tried(LlamaContext(model, pool.cells, **options), cleanup)
+    logger.info("Draft model: %s parameters", f"{llama_cpp.llama_model_n_params(model.handle):,}")
+    return Backend(tokenizer, small, small.close)
 
 
 def load_tokenizer(path: Path) -> Tokenizer:

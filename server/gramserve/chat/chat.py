@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from random import Random
 
 import grammask
 from gramserve.backend import Tokenizer
@@ -53,9 +54,10 @@ class Turn:
         """Whether a parser may have to compile a grammar, such as that of a tool's arguments."""
         return bool(self._spec.tools or (self._spec.answer and self.end))
 
-    def parser(self) -> TurnParser:
-        """A fresh parser, for one choice."""
-        return TurnParser(ReplyParser(self._spec), self.prefill, self._names)
+    def parser(self, seed: str | None = None) -> TurnParser:
+        """A fresh parser, for one choice. With a seed, the same prompt gives the same call ids."""
+        ids = Random(None if seed is None else f"{seed}:{self.text}")
+        return TurnParser(ReplyParser(self._spec, ids), self.prefill, self._names)
 
     def arguments_of(self, tool: str) -> Arguments:
         return next(each for name, each in self._tools() if name == tool)

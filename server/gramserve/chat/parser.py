@@ -7,10 +7,10 @@ are looked for only in free text: inside a call, a matcher says where the argume
 from __future__ import annotations
 
 import re
-import secrets
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import groupby
+from random import Random
 
 import grammask
 from gramserve.chat.arguments import read_arguments
@@ -61,10 +61,10 @@ Delta = ReasoningDelta | ContentDelta | CallStart | ArgumentsDelta
 class ReplyParser:
     """Both methods may raise `grammask.TooComplex`, as any matcher may."""
 
-    def __init__(self, spec: ReplySpec) -> None:
+    def __init__(self, spec: ReplySpec, ids: Random | None = None) -> None:
         self._cursor = Cursor()
         self._deltas: list[Delta] = []
-        self._steps = _Reading(spec, self._cursor, self._deltas).reply()
+        self._steps = _Reading(spec, self._cursor, self._deltas, ids or Random()).reply()
 
     def feed(self, text: str) -> list[Delta]:
         self._cursor.add(text)
@@ -85,8 +85,9 @@ class ReplyParser:
 class _Reading:
     """The parser's steps. In `ReplyParser`, which holds their generator, they would be a cycle."""
 
-    def __init__(self, spec: ReplySpec, cursor: Cursor, deltas: list[Delta]) -> None:
+    def __init__(self, spec: ReplySpec, cursor: Cursor, deltas: list[Delta], ids: Random) -> None:
         self._spec = spec
+        self._ids = ids
         self._cursor = cursor
         self._deltas = deltas
         self._calls = 0
@@ -230,7 +231,7 @@ class _Reading:
         while name := (yield from self._next_head()):
             if self._spec.dialect.calls.arguments is None:
                 yield from self._skip(BLANKS)
-            call_id = f"call_{secrets.token_hex(12)}"
+            call_id = f"call_{self._ids.randbytes(12).hex()}"
             self._deltas.append(CallStart(self._calls, call_id, name, self._cursor.position))
             self._calls += 1
             yield from read_arguments(self._cursor, self._spec, name, self._arguments)

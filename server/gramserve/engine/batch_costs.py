@@ -13,7 +13,7 @@ import numpy as np
 from gramserve.backend.interface import Span
 
 # For the terms of `Load.terms`, until timings say otherwise: a small model on a CPU.
-_PRIOR = np.array([0.55, 0.15, 0.26, 0.04, 3e-4, 2e-4, 5e-5])
+_PRIOR = np.array([0.55, 0.15, 0.26, 0.04, 6e-4, 3e-4, 7e-5])
 SMALL_BATCH = 16
 KEPT_TIMINGS = 8  # of each kind of batch
 FORGOTTEN_AFTER = 4096  # batches; a size that was timed in a bad moment then gets another chance
@@ -64,7 +64,7 @@ class _Timing(NamedTuple):
 class BatchCosts:
     def __init__(self, tile: int) -> None:
         self._tile = tile
-        self._weights: list[float] = _PRIOR.tolist()
+        self._weights: list[float] = (_PRIOR * 1e-6).tolist()  # all but free, until timed
         self._departures: dict[int, float] = {}  # factors, by the number of tokens
         self._timings = defaultdict[tuple[int, int], deque[_Timing]](deque)
         self._batches = 0

@@ -54,7 +54,7 @@ class DraftModel(Generic[Asker]):
                 if room and len(tokens) <= self._context.size:
                     slot = self._slot(asker, tokens, known[asker])
                     held = len(slot.tokens)
-                    part = tokens[held : held + room]
+                    part = [t if t < self._own_vocab_size else 0 for t in tokens[held:][:room]]
                     is_whole = held + len(part) == len(tokens)
                     spans[asker] = slot, Span(slot.number, held, part, int(is_whole))
                     room -= len(part)
@@ -86,10 +86,6 @@ class DraftModel(Generic[Asker]):
         return slot
 
     def _decode(self, spans: list[Span]) -> bool:
-        size = self._own_vocab_size
-        spans = [
-            span._replace(tokens=[t if t < size else 0 for t in span.tokens]) for span in spans
-        ]
         while not self._context.decode(spans):
             if not self._pool.evict():
                 return False

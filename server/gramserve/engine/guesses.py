@@ -15,7 +15,7 @@ from gramserve.engine.draft_stats import DraftStats, Guess
 from gramserve.engine.prompt_lookup import Copy, PromptLookup
 
 HABIT_PRIOR = 0.4
-MODEL_PRIOR = 0.7
+MODEL_PRIOR = 0.9  # hopeful, since a draft model that is not asked cannot prove itself
 WORD_TOKENS = 8  # few words have more
 LONG_MATCH = 32  # bytes; from here on its length says more than its surroundings
 

@@ -118,13 +118,10 @@ class BatchPlanner:
 
     def _ask_draft_model(self, drafts: dict[Running, Draft]) -> None:
         """In rounds, each of which is one of its batches."""
-        while self._draft_model and (
-            questions := {
-                run: draft.question
-                for run, draft in drafts.items()
-                if run.on_time and draft.question
-            }
-        ):
+        while self._draft_model:
+            questions = {run: q for run in drafts if run.on_time and (q := drafts[run].question)}
+            if not questions:
+                return
             known = {run: len(run.reply.tokens) for run in questions}
             answers = self._draft_model.predict(questions, known)
             for run in questions:

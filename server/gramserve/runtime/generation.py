@@ -24,6 +24,7 @@ class Generation:
     _streams: Sequence[engine.Stream]  # one for each prompt
     _echoes: Sequence[str]  # the text of each prompt, if it is to be echoed
     _turn: chat.Turn | None  # None: the reply is plain text
+    _id_seed: int | None  # for the ids of calls; None draws fresh ones
     _assessor: Assessor | None  # None: no confidence was asked for, or nothing is constrained
     _tokenizer: Tokenizer
     _compile_seconds: float
@@ -41,7 +42,7 @@ class Generation:
         if self._echoes and self._job.logprobs is None:  # otherwise they wait for the model
             for choice in range(self._start.choices):
                 yield Piece(choice, echo=Echo(self._echoes[choice // self._job.n]))
-        readers = [_ChoiceReader(choice, self._turn) for choice in range(self._start.choices)]
+        readers = [_ChoiceReader(c, self._turn, self._id_seed) for c in range(self._start.choices)]
         finishes: dict[int, engine.Finish] = {}
         unassessed = []  # they wait for all choices, since one that goes unread is given up
         async for prompt, event in _merged(self._streams):
@@ -115,10 +116,11 @@ def _within_limits() -> Iterator[None]:
 class _ChoiceReader:
     """Turns one choice's text into content, reasoning and calls."""
 
-    def __init__(self, choice: int, turn: chat.Turn | None) -> None:
+    def __init__(self, choice: int, turn: chat.Turn | None, id_seed: int | None) -> None:
         self.whole = Piece(choice)  # so far, and with no tokens
         self.texts: list[str] = []  # as the model wrote them
-        self._parser = turn.parser() if turn else None
+        seed = None if id_seed is None else f"{id_seed}:{choice}"
+        self._parser = turn.parser(seed) if turn else None
         self._called = False
 
     def read(self, event: engine.Delta | engine.Finish) -> Piece:

@@ -55,11 +55,13 @@ class Runtime:
         max_queue: int = 256,
         cache_bytes: int = 0,
         files: engine.PrefixFiles | None = None,
+        reproducible: bool = False,
     ) -> None:
         self.name = name
         self.created = int(time.time())
         self.tokenizer = backend.tokenizer
-        self.sampling = sampling_defaults(backend.metadata)
+        seed = 0 if reproducible else None
+        self.sampling = replace(sampling_defaults(backend.metadata), seed=seed)
         self.workers = Workers()
         self.grammars = GrammarCache()
         self.chat = chat.Chat(self.tokenizer, template, dialect, self.grammars.get_from_worker)
@@ -87,6 +89,8 @@ class Runtime:
                 parallel=settings.parallel,
                 gpu_layers=settings.gpu_layers,
                 kv_type=settings.kv_type,
+                reproducible=settings.reproducible,
+                draft=resolve_model(settings.draft_model) if settings.draft_model else None,
             )
             with ExitStack() as on_failure:
                 on_failure.callback(backend.close)
@@ -98,6 +102,7 @@ class Runtime:
                     max_queue=settings.max_queue,
                     cache_bytes=choose_cache_bytes(settings, backend),
                     files=open_prefix_files(settings, backend, path),
+                    reproducible=settings.reproducible,
                 )
                 on_failure.pop_all()
         except (BackendError, chat.ChatError) as error:
@@ -156,6 +161,7 @@ class Runtime:
                     streams,
                     echoes,
                     plan.turn,
+                    None if self.sampling.seed is None else job.sampling.over(self.sampling).seed,
                     assessor,
                     self.tokenizer,
                     compile_seconds,

@@ -2,6 +2,7 @@ import gc
 import logging
 import signal
 import threading
+from contextlib import closing
 
 import llama_cpp
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from gramserve.backend import BackendError, Segment, model
 from gramserve.backend.context import LlamaContext
 from gramserve.backend.load import load_backend, load_tokenizer
+from tests.server.backend import tiny
 from tests.server.backend.tiny import LAYERS, PIECES, write_model
 from tests.server.engine.harness import wait_until
 
@@ -143,3 +145,12 @@ def test_ctrl_c_is_not_lost_in_the_log_callback(tiny_path, monkeypatch):
         load_backend(tiny_path, threads=1)
     signal.signal(signal.SIGINT, handler)
     wait_until(lambda: "load" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_a_draft_model_must_have_the_served_models_vocabulary(tiny_path, tmp_path, monkeypatch):
+    with closing(load_backend(tiny_path, threads=1, draft=tiny_path)) as backend:
+        assert backend.draft.context.cells == backend.context.cells
+    monkeypatch.setattr(tiny, "PIECES", [*tiny.PIECES[:-8], *"stuvwxyz"])
+    other = write_model(tmp_path / "other.gguf", "llama")
+    with pytest.raises(BackendError, match="--draft-model needs the served model's vocabulary"):
+        load_backend(tiny_path, threads=1, draft=other)

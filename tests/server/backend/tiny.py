@@ -103,7 +103,7 @@ LAYERS = {
 }
 
 
-def write_model(path, architecture, trained=512):
+def write_model(path, architecture, trained=512, quantized=False):
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_context_length(trained)
     writer.add_embedding_length(WIDTH)
@@ -136,7 +136,12 @@ def write_model(path, architecture, trained=512):
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         weights = np.ones(shape) if "norm" in name else random.normal(0, 0.15, shape)
-        writer.add_tensor(name, (-abs(weights) if "ssm_a" in name else weights).astype(np.float32))
+        weights = (-abs(weights) if "ssm_a" in name else weights).astype(np.float32)
+        if quantized and len(shape) == 2 and shape[1] % WIDTH == 0 and "hc" not in name:
+            kind = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
+        else:
+            writer.add_tensor(name, weights)
     return save(writer)
 
 

@@ -65,11 +65,12 @@ def wait_until(condition):
 
 
 class Rig:
-    def __init__(self, script, *, max_queue=256, cache_bytes=0, files=None, **settings):
+    def __init__(self, script, *, max_queue=256, cache_bytes=0, files=None, draft=None, **settings):
         self.model = ScriptedModel(script, **settings)
-        self.engine = Engine(
-            self.model.backend, max_queue=max_queue, cache_bytes=cache_bytes, files=files
-        )
+        if draft:
+            draft.tokenizer = self.model.tokenizer  # which knows where prompts end
+        backend = self.model.backend._replace(draft=draft and draft.backend)
+        self.engine = Engine(backend, max_queue=max_queue, cache_bytes=cache_bytes, files=files)
         self.vocabulary = self.model.tokenizer.vocabulary()
         self.ids = self.model.tokenizer.ids
 

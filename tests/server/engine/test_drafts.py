@@ -1,15 +1,21 @@
 import itertools
 import math
 import random
+import re
 from collections import Counter
 
 from grammask import Matcher, Regex, TooComplex, Vocabulary
 from gramserve.backend import Sampling
 from gramserve.engine.prompt_lookup import PromptLookup
 from tests.server.engine.harness import read
-from tests.server.scripted import gpu
+from tests.server.scripted import cpu, gpu
 
 NOTE = "Send 4815162342 crates to Zyxwv Qjklm by Friday"
+
+
+def serial(spans):
+    """A batch saves nothing."""
+    return 0.001 * sum(len(span.tokens) for span in spans)
 
 
 def test_copied_text_takes_fewer_steps(start):
@@ -107,3 +113,31 @@ def test_a_copy_survives_quotes_capitals_and_another_tokenization():
     assert finder.find() == (2, len(" lisbon"))
     finder.truncate(3)
     assert finder.find() is None
+
+
+def test_the_longest_match_is_found_and_then_the_latest():
+    rng = random.Random(0)
+    vocabulary = Vocabulary([b"a", b"b"], eos_ids=[])
+    for _ in range(200):
+        tokens = rng.choices([0, 1], k=rng.randint(3, 40))
+        matches = [
+            (length, end)
+            for end in range(1, len(tokens))
+            for length in range(1, end + 1)
+            if tokens[end - length : end] == tokens[-length:]
+        ]
+        finder = PromptLookup(vocabulary)
+        finder.extend(tokens)
+        length, end = max(matches, default=(0, 0))
+        assert finder.find() == ((tokens[end], length) if length else None)
+
+
+def test_drafts_are_as_long_as_the_machine_makes_worthwhile(start):
+    original = "".join(random.Random(0).choices("pqwxyz", k=600))
+    edited = re.sub("(.{39}).", r"\1-", original)
+    longest = {}
+    for cost in (serial, cpu, gpu):
+        rig = start(edited, cost=cost)
+        assert rig.run(prompt=original + ":").text == edited
+        longest[cost] = max(span.outputs for [span] in rig.model.batches[-20:])
+    assert longest[serial] < longest[cpu] < longest[gpu]

@@ -1,0 +1,124 @@
+"""Contexts whose logits depend on a slot's tokens alone, bit for bit.
+
+Rounding depends on the order of a sum, and two things change that order:
+- the size of a batch, by which llama.cpp picks its kernels;
+- where a slot's cells lie, since attention adds them up in the pool's order.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import llama_cpp
+
+from gramserve.backend.context import LlamaContext
+from gramserve.backend.interface import BackendError, Span, State
+
+# Around each size at which some kernel takes over. Attention's changes at 64.
+TRIAL_SIZES = (1, 2, 3, 4, 5, 7, 8, 15, 16, 32)
+TRIAL_TOKENS = range(200, 200 + TRIAL_SIZES[-1])
+# Several slots are compacted only into this share of the pool, or it would happen at every step.
+COMPACT_SHARE = 7 / 8
+
+
+class OrderedContext(LlamaContext):
+    """Hands out cells in order, so that every slot's lie in the order of its tokens.
+
+    llama.cpp would fill the gaps that dropped tokens leave. So the last slot keeps those cells,
+    until the pool runs out and is compacted.
+    """
+
+    _has_waste = False
+
+    def try_out(self) -> None:
+        """`max_batch` becomes the largest that rounds as single tokens do, or 0 if none does."""
+        self.slots -= 1
+        super().try_out()
+        self.max_batch, self.tile = self._largest_exact_batch(), 0
+        self._clear()
+
+    def decode(self, spans: Sequence[Span]) -> bool:
+        if not (super().decode(spans) or (self._compact() and super().decode(spans))):
+            return False
+        if self.window:  # or llama.cpp would reuse the cells that slide out of it
+            for span in spans:
+                self._keep(span.slot)
+        return True
+
+    def truncate(self, slot: int, length: int) -> None:
+        self._check_slot(slot)
+        if length < self._held(slot):
+            self._keep(slot)
+            self._has_waste = True
+        super().truncate(slot, length)
+
+    def restore(self, slot: int, state: State) -> bool:
+        if not (super().restore(slot, state) or (self._compact() and super().restore(slot, state))):
+            return False
+        self._keep(slot)
+        return True
+
+    def state_format(self) -> str:
+        return f"{super().state_format()} reproducible"
+
+    def _keep(self, slot: int) -> None:
+        llama_cpp.llama_memory_seq_cp(self._memory, slot, self.slots, -1, -1)
+
+    def _compact(self) -> bool:
+        """Move all slots to the start of the pool, where they share no cells. False: no gain."""
+        held = {slot: length for slot in range(self.slots) if (length := self._held(slot))}
+        fits = len(held) == 1 or sum(held.values()) <= COMPACT_SHARE * self.cells
+        if not (self._has_waste and fits):
+            return False
+        states = {slot: self.save(slot) for slot in held}
+        self._clear()
+        if not all(self.restore(slot, state) for slot, state in states.items()):
+            raise BackendError("the KV cache could not be compacted")
+        return True
+
+    def _clear(self) -> None:
+        llama_cpp.llama_memory_clear(self._memory, False)
+        self._has_waste = False
+
+    def _largest_exact_batch(self) -> int:
+        expected, largest = set(self._trial(1, 1)), 0
+        for size in TRIAL_SIZES:
+            if not all(expected.issuperset(self._trial(size, slots)) for slots in (1, 2)[:size]):
+                break
+            largest = size
+        return largest
+
+    def _trial(self, size: int, slots: int) -> Iterator[tuple[int, int]]:
+        """Positions in the trial's text, each with a hash of its logits."""
+        for slot in range(slots):
+            self.truncate(slot, 0)
+        self.decode([Span(0, 0, [0], 0)])  # so that no two trials have their cells lined up
+        self.truncate(0, 0)
+        counts = [size] if slots == 1 else [size // 2, size - size // 2]
+        for step in range(len(TRIAL_TOKENS) // size):
+            spans = [
+                Span(slot, step * count, TRIAL_TOKENS[step * count :][:count], count)
+                for slot, count in enumerate(counts)
+            ]
+            self.decode(spans)
+            positions = (span.position + i for span in spans for i in range(span.outputs))
+            for row, position in enumerate(positions):
+                yield position, hash(self.logits(row).tobytes())
+
+
+class SolitaryContext(LlamaContext):
+    """For kernels that round by where cells lie, as a GPU's do. It must have one slot.
+
+    Each reply starts in an empty pool and gets no drafts, so its batches are always the same.
+    """
+
+    def try_out(self) -> None:
+        super().try_out()
+        self.rewinds = False
+
+    def reusable(self, slot: int, length: int) -> bool:
+        return False
+
+    def state_size(self, slot: int) -> int:
+        return 0
+
+    def state_format(self) -> str:
+        return "none"

@@ -1,0 +1,92 @@
+"""On llama.cpp, for each kind of memory: a crowd must not change one bit of a logprob."""
+
+import math
+import random
+from contextlib import closing
+
+import pytest
+
+import grammask
+import gramserve
+from gramserve.backend import Sampling
+from gramserve.backend.load import load_backend
+from gramserve.backend.reproducible import OrderedContext
+from gramserve.engine import Engine, Request
+from tests.server.api.samples import WEATHER
+from tests.server.backend.tiny import LAYERS, write_model
+from tests.server.engine.harness import read
+
+END = 2
+BIAS = {END: -math.inf, 261: 9.0, 262: 7.0}  # few likely tokens, so that replies get drafts
+
+
+def mixed_requests(vocabulary, count):
+    """Long enough to overflow the pool together, and with prefixes in common."""
+    rng = random.Random(0)
+    openings = [rng.choices(range(4, 270), k=length) for length in (0, 20, 70)]
+    grammars = [None, grammask.compile(grammask.Regex("([ab]{1,4}cdefg)+"), vocabulary)]
+    for _ in range(count):
+        yield Request(
+            (*rng.choice(openings), *rng.choices(range(4, 270), k=rng.randint(1, 40))),
+            vocabulary,
+            rng.choice(grammars),
+            Sampling(temperature=rng.choice([0, 1]), seed=rng.randrange(9), logit_bias=BIAS),
+            n=rng.choice([1, 1, 2]),
+            max_tokens=rng.randint(1, 24),
+            logprobs=0,
+        )
+
+
+def differing(path, count, reproducible=True):
+    """How many replies differ between being alone and in a crowd, and the engine's totals."""
+
+    def outcome(stream):
+        return [(each.outcome, [(t.id, t.logprob) for t in each.tokens]) for each in read(stream)]
+
+    backend = load_backend(path, threads=1, context=256, parallel=4, reproducible=reproducible)
+    with closing(backend), closing(Engine(backend, cache_bytes=2**24, max_queue=512)) as engine:
+        requests = list(mixed_requests(engine.tokenizer.vocabulary(), count))
+        alone = [outcome(engine.submit(request)) for request in requests]
+        streams = [engine.submit(request) for request in reversed(requests)]
+        crowded = [outcome(stream) for stream in streams][::-1]
+        assert all(end in ("stop", "length") for each in crowded for (_, end), _ in each)
+        return sum(a != b for a, b in zip(alone, crowded, strict=True)), engine.stats()
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("model") / "tiny.gguf", "llama", quantized=True)
+
+
+def test_two_hundred_replies_are_the_same_alone_and_in_a_crowd(llama):
+    count, stats = differing(llama, 200)
+    assert count == 0
+    assert min(stats.cached_tokens, stats.drafted_tokens, stats.rejected_drafts) > 0
+    assert min(stats.preemptions, stats.evictions, stats.forced_tokens) > 0
+
+
+def test_without_the_flag_they_differ(llama):
+    assert differing(llama, 20, reproducible=False)[0] > 0
+
+
+@pytest.mark.parametrize("architecture", sorted(LAYERS.keys() - {"llama"}))
+def test_other_kinds_of_memory(tmp_path, architecture):
+    assert differing(write_model(tmp_path / "tiny.gguf", architecture, quantized=True), 12)[0] == 0
+
+
+def test_kernels_that_fail_the_trial_serve_one_reply_at_a_time(llama, monkeypatch, caplog):
+    monkeypatch.setattr(OrderedContext, "_largest_exact_batch", lambda _: 0)
+    count, stats = differing(llama, 12)
+    assert (count, stats.parallel, stats.cached_tokens, stats.rejected_drafts) == (0, 1, 0, 0)
+    assert "one reply at a time" in caplog.text
+
+
+def test_a_request_with_no_seed_gets_the_same_text_and_call_ids(tmp_path):
+    path = write_model(tmp_path / "tiny.gguf", "llama", trained=1024, quantized=True)
+    call = {"tools": [WEATHER], "tool_choice": "required", "on_limit": "close", "max_tokens": 120}
+    with gramserve.load(path, threads=1, reproducible=True) as model:
+        texts = [model.chat("Hi", max_tokens=8, seed=seed).text for seed in (None, None, 1)]
+        calls = [model.chat(text, **call).tool_calls[0] for text in ("Hi", "Hi", "Ho")]
+    assert texts[0] == texts[1] != texts[2]
+    assert calls[0] == calls[1]
+    assert calls[0].id != calls[2].id
