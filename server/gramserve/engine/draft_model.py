@@ -29,7 +29,7 @@ class DraftModel(Generic[Asker]):
         self._vocab_size = vocab_size  # the large model's, which may be padded otherwise
         self._pool = SlotPool(context, Stats(), SavedPrefixes(context, Stats(), 0, None))
         self._slots: dict[Asker, Slot] = {}
-        # A state that cannot be rewound reads guesses in a copy, which lasts for one draft.
+        # A recurrent state or a sliding window may not go back, so it reads guesses in a copy.
         self._copies: dict[Asker, Slot] = {}
 
     def begin(self, askers: set[Asker]) -> None:
@@ -78,7 +78,7 @@ class DraftModel(Generic[Asker]):
         if asker not in self._slots:
             self._slots[asker] = self._pool.acquire(tokens[: known - 1])
         slot = self._slots[asker]
-        if not self._context.rewinds and len(tokens) > known:
+        if len(tokens) > known and (self._context.window or not self._context.rewinds):
             if asker not in self._copies:
                 self._copies[asker] = self._pool.acquire(slot.tokens)
             slot = self._copies[asker]
