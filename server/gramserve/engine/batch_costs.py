@@ -15,9 +15,11 @@ from gramserve.backend.interface import Span
 # For the terms of `Load.terms`, until timings say otherwise: a small model on a CPU.
 _PRIOR = np.array([0.55, 0.15, 0.26, 0.04, 6e-4, 3e-4, 7e-5])
 SMALL_BATCH = 16
+DEPARTURE_RANGE = (0.75, 1.3)  # more than this is noise, not a kernel
 KEPT_TIMINGS = 8  # of each kind of batch
-FORGOTTEN_AFTER = 4096  # batches; a size that was timed in a bad moment then gets another chance
-FIT_EVERY = 128  # batches
+FORGOTTEN_AFTER = 2048  # batches; a size that was timed in a bad moment then gets another chance
+SUDDENLY_FASTER = 0.6
+FIT_EVERY = 64  # batches
 FIT_ROUNDS = 50
 
 
@@ -66,7 +68,9 @@ class BatchCosts:
         self._tile = tile
         self._weights: list[float] = (_PRIOR * 1e-6).tolist()  # all but free, until timed
         self._departures: dict[int, float] = {}  # factors, by the number of tokens
-        self._timings = defaultdict[tuple[int, int], deque[_Timing]](deque)
+        self._timings = defaultdict[tuple[int, int], deque[_Timing]](
+            lambda: deque(maxlen=KEPT_TIMINGS)
+        )
         self._batches = 0
 
     def seconds(self, load: Load) -> float:
@@ -76,14 +80,15 @@ class BatchCosts:
     def record(self, spans: Sequence[Span], seconds: float) -> None:
         load = Load.of(spans)
         size = load.tokens if load.tokens <= SMALL_BATCH else -load.tokens.bit_length()
-        timings = self._timings[size, (load.pairs // load.tokens >> 6).bit_length()]
+        kind = size, (load.pairs // load.tokens >> 6).bit_length()
         self._batches += 1
-        timings.append(_Timing(load, seconds, self._batches))
-        if len(timings) > KEPT_TIMINGS:
-            timings.popleft()
-        if len(timings).bit_count() == 1 < KEPT_TIMINGS / len(timings):
-            self._fit()  # this kind of batch is new
-        elif self._batches % FIT_EVERY == 0:
+        timing, earlier = _Timing(load, seconds, self._batches), self._timings[kind]
+        usual = self._slowness(timing) / SUDDENLY_FASTER
+        if earlier and all(self._slowness(each) > usual for each in earlier):
+            self._timings.clear()  # they were taken while the machine was busy
+        self._timings[kind].append(timing)
+        is_new = len(self._timings[kind]) in (1, 2, 4)
+        if is_new or self._batches % FIT_EVERY == 0:
             self._fit()
 
     def _fit(self) -> None:
@@ -107,10 +112,12 @@ class BatchCosts:
         departures = defaultdict[int, list[float]](list)
         for each, factor in zip(typical, (seconds / (terms @ weights)) ** trust, strict=True):
             if each.load.tokens <= SMALL_BATCH:
-                departures[each.load.tokens].append(float(factor))
+                departures[each.load.tokens].append(float(factor.clip(*DEPARTURE_RANGE)))
         self._departures = {size: sum(each) / len(each) for size, each in departures.items()}
 
     def _typical(self, timings: deque[_Timing]) -> _Timing:
         """A quick one, since whatever else the machine does can only add time."""
-        ranked = sorted(timings, key=lambda each: each.seconds / self.seconds(each.load))
-        return ranked[len(ranked) // 4]
+        return sorted(timings, key=self._slowness)[len(timings) // 4]
+
+    def _slowness(self, timing: _Timing) -> float:
+        return timing.seconds / self.seconds(timing.load)

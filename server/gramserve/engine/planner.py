@@ -18,6 +18,7 @@ MAX_PAUSE_SECONDS = 0.85  # for a chunk of at most one tile, since smaller ones 
 MIN_CHUNK = 8
 # Of one sequence in one batch. llama.cpp keeps room for the most rows of logits it has ever given.
 MAX_SCORED = 64
+MAX_PADDING = 3 / 4  # of a tile; it bounds the harm that a wrong estimate can do
 USUAL_DRAFT = 7  # tokens
 
 Batch = dict[Running, Span]
@@ -58,7 +59,8 @@ class BatchPlanner:
 
     def _padding(self, load: Load, position: int) -> int:
         context, count = self._context, self._context.tile - load.tokens
-        if count <= 0 or not context.rewinds or position + count > context.size:
+        is_near = 0 < count <= MAX_PADDING * context.tile
+        if not (is_near and context.rewinds) or position + count > context.size:
             return 0
         is_cheaper = self.costs.seconds(load.plus(count, position)) < self.costs.seconds(load)
         return count if is_cheaper else 0

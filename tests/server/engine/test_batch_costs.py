@@ -74,3 +74,10 @@ def test_a_short_turn_deep_in_a_context_is_padded_to_a_tile(start):
         [result] = read(rig.submit(prompt=prompt))
         assert result.outcome == ("Done.", "stop")
         assert size in (None, len(rig.model.batches[before][0].tokens))
+
+
+def test_all_that_was_timed_on_a_busy_machine_is_dropped_once_it_is_free():
+    costs = BatchCosts(0)
+    for size, waiting in [(1, 0.5), (4, 0.5), (64, 0.5)] * 8 + [(64, 0)]:
+        costs.record(batch(size, 0), waiting + cpu(batch(size, 0)))
+    assert costs.seconds(Load.of(batch(4, 0))) < 2 * cpu(batch(4, 0))
