@@ -360,6 +360,15 @@ def test_blocks_that_hold_text_are_read(server):
     assert "user\nthree\nfour\nfive\nsix\nseven\neight\nnine<" in prompt
 
 
+def test_a_system_message_goes_before_the_words_of_the_user_that_it_follows(thinker):
+    history = [
+        *(turn("user", text("one")), turn("system", text("two")), turn("assistant", use("a"))),
+        *(turn("user", result("a", text("three")), text("four")), turn("system", text("five"))),
+    ]
+    order = "system\ntwo.*user\none.*tool\nthree.*system\nfive.*user\nfour"
+    assert re.search(order, prompt_of(thinker, messages=history), re.S)
+
+
 def test_what_a_client_cannot_take_out_of_its_history_gets_a_warning(thinker):
     hosted = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
     pdf = {"type": "document", "source": {"type": "base64", "data": "AA=="}}

@@ -223,7 +223,17 @@ def unread_blocks(turns: Sequence[Turn]) -> Iterator[Remark]:
                     yield warning(f"{param}.content[{index}]", cause)
 
 
-def messages_of(turns: Sequence[Turn]) -> Iterator[Message]:
+def messages_of(turns: Sequence[Turn]) -> list[Message]:
+    """Anthropic puts a system message after the user's, where a model would answer it instead."""
+    messages = list(_joined(turns))
+    for index in range(1, len(messages)):
+        earlier, later = messages[index - 1 : index + 1]
+        if (earlier.role, later.role) == ("user", "system"):
+            messages[index - 1 : index + 1] = later, earlier
+    return messages
+
+
+def _joined(turns: Sequence[Turn]) -> Iterator[Message]:
     """Turns of one role in a row are one turn. A user's has its results first."""
     last_user = max((n for n, turn in enumerate(turns) if turn.role == "user"), default=0)
     shown = (turn for n, turn in enumerate(turns) if turn.clear_at == "never" or n >= last_user)
