@@ -105,6 +105,7 @@ fuzz-api: .venv/.installed-dev .venv/.installed-fuzz
 	.venv-clients/bin/pip install --quiet --requirement $< --constraint tests/clients/constraints.txt
 	@touch $@
 
+# opencode downloads ripgrep if it finds none.
 build/node:
 	micromamba create --yes --quiet --prefix ./$@ --channel conda-forge nodejs=24 ripgrep
 

@@ -81,7 +81,7 @@ def project(tmp_path):
 
 @pytest.fixture
 def ask(agent, project, tmp_path, proxy):
-    """Gives the agent a task, and returns what it printed."""
+    """Gives the agent a task, and returns its finished process."""
 
     def ask(server, task):
         set_up = section(agent.title).replace("http://127.0.0.1:8000", server.url)
@@ -110,7 +110,7 @@ def ask(agent, project, tmp_path, proxy):
         )
         print(run.stderr, run.stdout)
         assert run.returncode == 0
-        return run.stdout.strip()
+        return run
 
     return ask
 
@@ -129,7 +129,7 @@ def scripted():
 
 @pytest.fixture(scope="module")
 def granite():
-    settings = Settings(model=os.environ["GRANITE"], context=65536)
+    settings = Settings(model=os.environ["GRANITE"], context=32768)
     server = LiveServer(Runtime.load(settings), settings)
     yield server
     server.close()
@@ -149,7 +149,7 @@ def test_it_edits_a_file(agent, ask, project, scripted):
     scripted.model.script = script
     (project / FILE).write_text(f"{BEFORE}\n")
 
-    assert ask(scripted, "Mend the menu.").endswith("It is mended.")
+    assert ask(scripted, "Mend the menu.").stdout.endswith("It is mended.\n")
     assert (project / FILE).read_text() == f"{AFTER}\n"
     history = f"Mend the menu.*I will read it.*{BEFORE}.*I will mend it"
     assert re.search(history, max(scripted.model.prompts, key=len), re.S)
@@ -157,5 +157,7 @@ def test_it_edits_a_file(agent, ask, project, scripted):
 
 @each(AGENTS)
 def test_granite_answers_it(ask, granite):
-    answer = ask(granite, "Say hello, in one short sentence.")
-    assert answer and not re.search(r"<\|\w+\|>|</?tool_call>", answer)
+    run = ask(granite, "Say hello, in one short sentence.")
+    # It may answer with a call. If that reaches outside the project, opencode ends the turn.
+    assert run.stdout.strip() or "permission requested: external_directory" in run.stderr
+    assert not re.search(r"<\|\w+\|>|</?tool_call>", run.stdout)
