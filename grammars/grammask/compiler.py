@@ -220,9 +220,9 @@ def _leaf(part: _Leaf, context: Context) -> Symbol:
             if words := context.alphabet.spellable(words):
                 return any_word(words)
             raise Unsatisfiable("there is nothing to choose from")
-        case Regex(pattern):
+        case Regex():
             speller = Speller(Encoding.UTF8, context.alphabet)
-            if start := counted_lexeme(regex.fullmatch(pattern, part.syntax), speller):
+            if start := counted_lexeme(regex.term_of(part, context.notes), speller):
                 return start
             raise Unsatisfiable("no text matches the regex", 0)
         case JsonSchema():

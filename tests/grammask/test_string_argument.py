@@ -73,7 +73,15 @@ def test_no_option_of_free_text_is_dropped():
 @pytest.mark.parametrize(
     "pattern",
     [
-        *(r"\d", r"\W", r"[^\s]", r".\b.?", r"[[:xdigit:][:punct:]]", r"[[:^ascii:]]", r"[]a-]"),
+        *(
+            r"\p{Nd}",
+            r"\W",
+            r"[^\s]",
+            r".\b.?",
+            r"[[:xdigit:][:punct:]]",
+            r"[[:^ascii:]]",
+            r"[]a-]",
+        ),
         *(r"[a-y&&xyz]", r"[a-y--[aeiou]]", r"[^a-g~~b-z]", r"[x[^\w]]", r"(?i)[a-c&&[^B]]"),
     ],
 )
@@ -85,6 +93,30 @@ def test_rusts_classes_are_those_of_unicodes_standard(pattern):
         matcher = ours.matcher()
         is_taken = matcher.advance_bytes(char.encode()) and matcher.can_end()
         assert is_taken == bool(theirs.fullmatch(char)), char
+
+
+@pytest.mark.parametrize(
+    ("pattern", "written", "note_at"),
+    [
+        (r"a?\d", "7", 2),
+        (r"[\da]", "7a", 0),
+        (r"[^\D]", "7", 0),
+        (r"[\w&&\d]", "7", 0),
+        (r"\D", "a", None),
+        (r"[^\d]", "a", None),
+        (r"[\w--\d]", "a", None),
+        (r"[\w~~\d]", "a", None),
+        (r"(?!(\d))\w", "a", None),
+        (r"\w(?<!\d)", "a", None),
+        (r"[\d--0-9]", "٣", None),
+        (r"[\d\w]", "7٣a", None),
+    ],
+)
+def test_rusts_digits_are_written_in_ascii_and_a_negation_gains_none(pattern, written, note_at):
+    ours = compiled(Regex(pattern, syntax="rust"))
+    assert "".join(char for char in "7٣a" if accepts(ours, char)) == written
+    assert all(regex.fullmatch(pattern, char, regex.V1) for char in written)
+    assert [note.location for note in ours.notes] == [note_at] * (note_at is not None)
 
 
 @pytest.mark.parametrize("pattern", [r"\<a", r"\b{start}a", "a{1, 2}", "[a[b]", r"[a-\d]", "[]"])

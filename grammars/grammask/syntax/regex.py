@@ -2,16 +2,31 @@
 
 from grammask.automata import lookbehind, terms
 from grammask.automata.terms import ANYTHING, Term
-from grammask.errors import ConstraintError
+from grammask.constraints import Regex
+from grammask.errors import ConstraintError, Remark
 from grammask.limits import spend
 from grammask.syntax import tree
-from grammask.syntax.regex_parser import TEXT_END, TEXT_START, Syntax, negation, parse
+from grammask.syntax.regex_parser import TEXT_END, TEXT_START, negation, parse, parse_noting
 from grammask.syntax.tree import Node
 
+_ASCII_DIGITS = r"\d writes only the digits 0 to 9. For those of every script, use \p{Nd}"
 
-def fullmatch(pattern: str, syntax: Syntax = "python") -> Term:
+
+def fullmatch(pattern: str) -> Term:
     """The texts that `pattern` matches from end to end."""
-    return lookbehind.whole(padded(parse(pattern, syntax), terms.EMPTY, terms.EMPTY))
+    return _whole(parse(pattern))
+
+
+def term_of(regex: Regex, notes: list[Remark]) -> Term:
+    """Like `fullmatch`, in the constraint's syntax. What that leaves out is added to `notes`."""
+    node, narrowed = parse_noting(regex.pattern, regex.syntax)
+    if narrowed is not None:
+        notes.append(Remark(_ASCII_DIGITS, narrowed, regex))
+    return _whole(node)
+
+
+def _whole(node: Node) -> Term:
+    return lookbehind.whole(padded(node, terms.EMPTY, terms.EMPTY))
 
 
 def search(pattern: str) -> Term:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 
 from grammask.automata import charset
 from grammask.automata.charset import CharSet
@@ -41,6 +42,8 @@ class ClassReader:
         """The start of a class that may lack its ], since it holds a parenthesis and then a [."""
         self.ascii_by_default: dict[str, None] = {}
         """The escapes so far that are ASCII only because no flag says otherwise."""
+        self.first_narrowed: int | None = None
+        """The offset of the first class that `narrowed` took members from."""
 
     def set_flags(self, on: str, off: str) -> None:
         """`a` and `u` each undo the other."""
@@ -56,6 +59,10 @@ class ClassReader:
     def unicode_class(self, letter: str) -> CharSet:
         """What `\\d`, `\\s` or `\\w` stands for under the flag `u`."""
         return unicode.IN_PYTHON_CLASS[letter]
+
+    def narrowed(self, read: Callable[[], CharSet]) -> CharSet:
+        """Those that are worth writing, of the members that `read` gives."""
+        return read()
 
     def dot(self) -> CharSet:
         line_ends = "" if "s" in self.flags else "\n\r\u2028\u2029" if self._ecma else "\n"

@@ -1,6 +1,7 @@
 """Parses the regex syntax of Python, JavaScript and Rust, and refuses the rest at its offset."""
 
 import re
+from collections.abc import Callable
 from typing import Literal
 
 from grammask.automata import lookbehind, terms
@@ -68,6 +69,12 @@ def parse(pattern: str, syntax: Syntax = "python") -> Node:
     return _Parser(pattern, syntax).parse()
 
 
+def parse_noting(pattern: str, syntax: Syntax) -> tuple[Node, int | None]:
+    """With the offset of the first class that writes only ASCII's digits, and allows more."""
+    parser = _Parser(pattern, syntax)
+    return parser.parse(), parser.classes.first_narrowed
+
+
 def ascii_by_default(pattern: str) -> list[str]:
     """Which of its escapes, such as `\\w`, the flag `u` would widen."""
     parser = _Parser(pattern, "python")
@@ -79,6 +86,7 @@ class _Parser:
     def __init__(self, pattern: str, syntax: Syntax) -> None:
         self._source = source = Source(pattern)
         self._is_rust = syntax == "rust"
+        self._in_lookaround = False
         self.classes = (
             RustClassReader(source) if self._is_rust else ClassReader(source, syntax == "ecma")
         )
@@ -134,7 +142,7 @@ class _Parser:
             case "(":
                 return self._group(start)
             case "[":
-                return tree.Chars(classes.bracketed())
+                return self._class(classes.bracketed)
             case ".":
                 return tree.Chars(classes.dot())
             case "^":
@@ -147,10 +155,14 @@ class _Parser:
                 if letter in "bB" and classes.is_unicode(letter):
                     anchor = _word_boundary(letter == "b", classes.unicode_class("w"))
             case "\\":
-                return tree.Chars(classes.escape())
+                return self._class(classes.escape)
             case char:
                 return tree.Chars(classes.single(ord(char)))
         return tree.Anchor(anchor, source.offset(start))
+
+    def _class(self, read: Callable[[], CharSet]) -> Node:
+        """A lookaround writes nothing, and a negative one would gain what its classes lost."""
+        return tree.Chars(read() if self._in_lookaround else self.classes.narrowed(read))
 
     def _group(self, start: int) -> Node | None:
         """None for bare flags, which hold to the end of the group around them."""
@@ -162,8 +174,11 @@ class _Parser:
                 return None
         kind = "?:" if flags else self._group_kind(start)
 
+        was_in_lookaround = self._in_lookaround
+        self._in_lookaround |= kind not in ("", "?:")
         with Nested():
             body = self._alternation()
+        self._in_lookaround = was_in_lookaround
         if not source.take(")"):
             raise self._unpaired("this ( is never closed", start)
         classes.flags = outer_flags

@@ -38,6 +38,7 @@ _OPERATIONS: dict[str, Callable[[CharSet, CharSet], CharSet]] = {
     "~~": lambda a, b: charset.union([charset.difference(a, b), charset.difference(b, a)]),
 }
 
+_DIGITS = re.compile(r"\\[dD]")
 _POSIX_CLASS = re.compile(rf"\[:(\^?)({'|'.join(_POSIX)}):\]")
 _OPERATION = re.compile("|".join(_OPERATIONS))
 _END_OF_UNION = re.compile(rf"\]|{_OPERATION.pattern}|\Z")
@@ -50,8 +51,27 @@ class RustClassReader(ClassReader):
     def __init__(self, source: Source) -> None:
         super().__init__(source, ecma=False)
         self.flags = frozenset("u")
+        self._has_ascii_digits = False
+
+    def narrowed(self, read: Callable[[], CharSet]) -> CharSet:
+        """A model that may write any script's digits mixes them, so `\\d` writes only 0 to 9.
+
+        The class is read both ways, and keeps what both allow. So a negation gains nothing.
+        """
+        source, start = self._source, self._source.at
+        exact = read()
+        if not _DIGITS.search(source.text, start - 1, source.at):
+            return exact
+        source.at, self._has_ascii_digits = start, True
+        members = charset.intersection(exact, read()) or exact
+        self._has_ascii_digits = False
+        if members != exact and self.first_narrowed is None:
+            self.first_narrowed = source.offset(start - 1)
+        return members
 
     def unicode_class(self, letter: str) -> CharSet:
+        if letter == "d" and self._has_ascii_digits:
+            return self._shorthand(letter)
         sets = [unicode.WITH_PROPERTY[name] or () for name in _PROPERTIES[letter]]
         spend(sum(map(len, sets)))
         return charset.union(sets)

@@ -49,8 +49,8 @@ def _string(
     match text:
         case Lark():
             return _derived(text, quotings, context)
-        case Regex(pattern):
-            return _matched(regex.fullmatch(pattern, text.syntax), quotings, context)
+        case Regex():
+            return _matched(regex.term_of(text, context.notes), quotings, context)
     if text != FreeText():
         raise ConstraintError("the free text of an argument takes no options")
     return _matched(ANYTHING, quotings, context)
