@@ -5,6 +5,7 @@ A small model is sensitive to each of them: measure a change with `make bench-to
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,10 @@ ACKNOWLEDGEMENT = "Ready."
 ABOUT_INPUT = "The text for the tool, in the format that its description gives."
 
 _EXAMPLE = PastCall("abc123xyz", "tool_name", {"parameter": "value"})
+
+_IMPORT_OF_LF = re.compile(r"(?m)^%import common\.LF[ \t\r]*+$")
+# Strings and regexes are matched too, so that an LF inside one stays.
+_LF = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|/(?:[^/\\\n]|\\.)*+/?|\b(LF)\b')
 
 
 def tool_list(functions: Sequence[Any], form: Calls) -> str:
@@ -42,8 +47,15 @@ def input_format(text: grammask.Regex | grammask.Lark | grammask.FreeText) -> st
         case grammask.Regex(pattern):
             return f"The {INPUT} must match this regular expression: {pattern}"
         case grammask.Lark(grammar):
-            return f"The {INPUT} must follow this Lark grammar:\n{grammar.strip()}"
+            shown = _with_plain_line_breaks(grammar).strip()
+            return f"The {INPUT} must follow this Lark grammar:\n{shown}"
     return f"The {INPUT} is free text."
+
+
+def _with_plain_line_breaks(grammar: str) -> str:
+    """Shown `filename LF`, as in Codex's grammar, Granite ends the file's name with " LF"."""
+    rest, is_imported = _IMPORT_OF_LF.subn("", grammar)
+    return _LF.sub(lambda found: r'"\n"' if found[1] else found[0], rest) if is_imported else rest
 
 
 def tool_results(results: Sequence[tuple[str, str]]) -> str:

@@ -21,6 +21,7 @@ from gramserve.chat import (
     call_values,
 )
 from gramserve.chat.dialects import PastCall, write_calls
+from gramserve.chat.instructions import input_format
 from gramserve.chat.notation import markers_of, write_arguments
 from tests.grammask.test_lark import oracle, parses
 from tests.lark_grammars import PATCH, sent_by_agents
@@ -133,6 +134,20 @@ def test_every_template_shows_the_format_and_a_past_call():
     for name in PATHS:
         prompt = chat_of(name).prepare(Conversation(messages, (tool,))).text
         assert all(each in prompt for each in ("Edits files.", "/.+/", "Marker of the past")), name
+
+
+@pytest.mark.parametrize(
+    ("grammar", "shown"),
+    [
+        (
+            'start: "\\" LF" /LF\\/ LF/ LF? ELF\r\nELF: "a" LF\r\n%import common.LF\r\n',
+            'start: "\\" LF" /LF\\/ LF/ "\\n"? ELF\r\nELF: "a" "\\n"',
+        ),
+        ('start: LF\nLF: "a"', 'start: LF\nLF: "a"'),
+    ],
+)
+def test_the_model_is_shown_a_line_break_and_not_its_name(grammar, shown):
+    assert input_format(Lark(grammar)).endswith(f":\n{shown}")
 
 
 @pytest.mark.parametrize(
