@@ -2,7 +2,8 @@
 
 import json
 import re
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 
@@ -15,6 +16,20 @@ from tests.shared import shared_path
 
 CASES = json.loads(shared_path("cases/reported-2.json").read_bytes())
 REQUESTS = [case for case in CASES if "path" in case]
+
+
+@pytest.fixture(scope="module")
+def server_with():
+    """One server for each template, since reading a template is most of a case's time."""
+
+    @cache
+    def server_with(name):
+        template = name and read_template(shared_path(f"templates/{name}"))
+        runtime = Runtime("scripted", ScriptedModel().backend, template=template)
+        return servers.enter_context(closing(LiveServer(runtime, Settings())))
+
+    with ExitStack() as servers:
+        yield server_with
 
 
 def post(server, case, path=None):
@@ -40,11 +55,8 @@ def output(reply):
 @pytest.mark.parametrize(
     "case", [case for case in REQUESTS if "prompt_contains" in case], ids=lambda case: case["id"]
 )
-def test_the_prompt(case):
-    file = case.get("template") and shared_path(f"templates/{case['template']}")
-    runtime = Runtime("scripted", ScriptedModel().backend, template=file and read_template(file))
-    with closing(LiveServer(runtime, Settings())) as server:
-        prompt = post(server, case, "/apply-template")["prompt"]
+def test_the_prompt(server_with, case):
+    prompt = post(server_with(case.get("template")), case, "/apply-template")["prompt"]
     assert [text for text in case["prompt_contains"] if text not in prompt] == []
 
 
