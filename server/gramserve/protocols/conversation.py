@@ -1,5 +1,6 @@
 """What the conversational protocols share: messages' content, and the conversation's options."""
 
+import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -11,8 +12,6 @@ from gramserve.protocols.errors import Remark, invalid, warning
 from gramserve.protocols.thinking import ThinkingFields
 from gramserve.protocols.tools import ToolChoice
 from gramserve.runtime import ArgumentOptions, Conversation, Message, Tool
-
-_IMAGES = ("image", "image_url", "input_image")
 
 
 class TextPart(Open):
@@ -51,28 +50,43 @@ def thinking_of(content: Content) -> str:
 
 
 _IMAGE_NOTE = TextPart(type="text", text="[An image was here. This model cannot see images.]")
+_FILE_NOTE = TextPart(type="text", text="[A file was here. This model reads only text.]")
+_NOTES = dict.fromkeys(["image", "image_url", "input_image"], _IMAGE_NOTE) | dict.fromkeys(
+    ["file", "input_file", "audio", "input_audio", "audio_url", "video_url"], _FILE_NOTE
+)
 
 
-def images_as_notes(result: Any) -> Any:
-    """For a tool's result. It stays in the history, so a refusal would end the conversation."""
-    if not isinstance(result, list):
+def readable_result(result: Any) -> Any:
+    """Whatever a tool returned. It stays in the history, so a refusal would end a conversation."""
+    if result is None or isinstance(result, str):
         return result
-    return [
-        _IMAGE_NOTE if isinstance(part, dict) and part.get("type") in _IMAGES else part
-        for part in result
-    ]
+    parts = result if isinstance(result, list) else [result]
+    if parts and not any(map(_known_part, parts)):
+        return _as_text(result)
+    return [_known_part(part) or {"type": "text", "text": _as_text(part)} for part in parts]
 
 
-Result = Annotated[Content, BeforeValidator(images_as_notes)]
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def unseen_images(param: str, result: Content) -> Iterator[Remark]:
+def _known_part(part: Any) -> Any:
+    match part:
+        case {"type": "text" | "input_text" | "output_text", "text": str()}:
+            return part
+        case {"type": str(kind)}:
+            return _NOTES.get(kind)
+    return None
+
+
+Result = Annotated[Content, BeforeValidator(readable_result, json_schema_input_type=Any)]
+
+
+def unread_parts(param: str, result: Content) -> Iterator[Remark]:
     for index, part in enumerate([] if isinstance(result, str) else result):
-        if part is _IMAGE_NOTE:
-            yield warning(
-                f"{param}[{index}]",
-                "the model reads only text, and was given a note in place of this image",
-            )
+        if part is _IMAGE_NOTE or part is _FILE_NOTE:
+            cause = "the model reads only text, and was given a note in place of this part"
+            yield warning(f"{param}[{index}]", cause)
 
 
 def _few_parts(messages: Any) -> Any:

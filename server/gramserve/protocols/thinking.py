@@ -1,8 +1,8 @@
 """Whether the model thinks, and how much. Each vendor has its own field for that."""
 
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from gramserve.protocols.body import JsonObject
 from gramserve.protocols.errors import invalid
@@ -25,12 +25,22 @@ class Reasoning(Lenient):
     max_tokens: int | None = Field(default=None, ge=0)
 
 
+def _in_full(reasoning: Any) -> Any:
+    """Some clients send only the switch, or only the effort."""
+    match reasoning:
+        case bool():
+            return {"enabled": reasoning}
+        case str():
+            return {"effort": reasoning}
+    return reasoning
+
+
 class Thinking(Lenient):
     """Anthropic's, and DeepSeek's."""
 
     hints: ClassVar[tuple[str, ...]] = ("display",)
 
-    type: Literal["enabled", "adaptive", "between_tools", "disabled"] = "enabled"
+    type: Literal["enabled", "auto", "adaptive", "between_tools", "disabled"] = "enabled"
     budget_tokens: int | None = Field(None, ge=0)
 
 
@@ -38,7 +48,9 @@ class ThinkingFields(GenerationFields):
     chat_template_kwargs: JsonObject = Field({})
     reasoning_effort: Effort | None = None
     reasoning_budget_tokens: int = Field(-1, ge=-1, description="-1 sets no budget.")
-    reasoning: Reasoning = Reasoning()
+    reasoning: Annotated[
+        Reasoning, BeforeValidator(_in_full, json_schema_input_type=Reasoning | Effort | bool)
+    ] = Reasoning()
     thinking: Thinking | bool | None = None
     enable_thinking: bool | None = None  # Qwen's
     think: Effort | bool | None = None  # Ollama's

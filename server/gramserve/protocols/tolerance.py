@@ -21,8 +21,15 @@ _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 # What servers call their constraints. The first kind counts inside a longer word too.
 _STEMS = ("schema", "grammar", "regex", "json", "bnf", "guide", "structur", "constrain", "badword")
-_WORDS = ("format", "choice", "choices", "pattern", "lark", "enum", "allowed", "banned", "stop")
+_WORDS = (
+    *("format", "choices?", "pattern", "lark", "enum", "mime", "allowed"),
+    *("banned", "bans", "suppress", "logits processors?", "stop(?:s|ping)?"),
+)
 _CONSTRAINT = re.compile(rf"{'|'.join(_STEMS)}|\b(?:{'|'.join(_WORDS)})\b|bad words")
+_CONSTRAINT_TEXT = re.compile(  # JSON mode, a schema as text, or GBNF
+    r'(?s)(?:application/)?json(?:_\w+)?\Z|\s*+\{.*"properties"|\s*+[\w-]++\s*+::='
+)
+_SCHEMA_TYPES = ("object", "array", "string", "number", "integer", "boolean")
 _OFTEN_MISSPELT = ("schema", "grammar", "regex", "choice", "pattern", "format")
 _TOKEN_LIMIT = re.compile("max(?:output|completion|new)?tokens?")
 
@@ -72,7 +79,9 @@ class Lenient(Open):
         if _TOKEN_LIMIT.fullmatch(folded):
             alike = list(filter(_TOKEN_LIMIT.fullmatch, ours))
         else:
-            as_long = [field for field in ours if abs(len(field) - len(folded)) <= 2]
+            is_id = _words(name[:_LONGEST_NAME])[-1:] in (["id"], ["ids"])  # trace_id is no trace
+            rivals = [field for field in ours if not is_id or field.endswith(("id", "ids"))]
+            as_long = [field for field in rivals if abs(len(field) - len(folded)) <= 2]
             alike = get_close_matches(folded, as_long, 1, _SIMILAR)
         meant = [ours[field] for field in alike]
         return meant[0] if meant and self.model_fields_set.isdisjoint(meant) else None
@@ -87,15 +96,29 @@ def _words(text: str) -> list[str]:
 
 
 def _may_constrain(name: str, value: Any) -> bool:
-    """By its name, or by a key inside it, as in an `extra_body` that was sent as it stands."""
+    """By its name, its value, or a key inside it, as in an `extra_body` sent as it stands."""
     if value is False or value in ("", []):
         return False
     words = _words(name[:_LONGEST_NAME])
+    if words[-1:] == ["metadata"]:  # a gateway's records, with keys of every sort
+        return False
     if any(get_close_matches(word, _OFTEN_MISSPELT, 1, _SIMILAR) for word in words):
         return True
     keys = {key[:_LONGEST_NAME] for key in _keys(value)}
     is_schema = "properties" in keys and "type" in keys
-    return is_schema or bool(_CONSTRAINT.search(" ".join(words + _words(" ".join(keys)))))
+    all_words = " ".join(words + _words(" ".join(keys)))
+    return is_schema or _reads_as_constraint(value) or bool(_CONSTRAINT.search(all_words))
+
+
+def _reads_as_constraint(value: Any) -> bool:
+    match value:
+        case str():
+            return bool(_CONSTRAINT_TEXT.match(value))
+        case {"type": str(kind)}:
+            return kind in _SCHEMA_TYPES or _reads_as_constraint(kind)
+        case dict():
+            return not value.keys().isdisjoint({"$ref", "anyOf", "oneOf", "allOf"})
+    return False
 
 
 def _keys(value: Any) -> Iterator[str]:

@@ -14,6 +14,7 @@ from gramserve.runtime import Tool
 ToolMode = Literal["auto", "required", "none"]
 
 _PARAMETERS_ELSEWHERE = ("input_schema", "inputSchema")  # as Anthropic and MCP name them
+_NOT_OF_CUSTOM = ("grammar", "definition", "regex", "pattern", "lark", "parameters", "input_schema")
 _NOT_FOR_CALLS = re.compile("description|output|response|result|return|_?meta")
 
 
@@ -39,6 +40,13 @@ def refuse_stray_schema(tool: JsonObject) -> None:
             raise ValueError(f"{name[:60]!r} holds a schema; put it in the function's 'parameters'")
 
 
+def refuse_stray_grammar(tool: JsonObject) -> None:
+    """For a tool that has no `format` of a custom tool's, the one place where a grammar holds."""
+    for name, value in tool.items():
+        if isinstance(value, dict) and (value.get("type") == "grammar" or "syntax" in value):
+            raise ValueError(f"{name[:60]!r} holds a grammar; put it in a custom tool's 'format'")
+
+
 def _is_schema(value: Any) -> bool:
     if isinstance(value, str):
         return value.lstrip().startswith("{") and '"properties"' in value
@@ -61,6 +69,7 @@ class Function(Open):
             if data.get(name) is not None:
                 return data | {"parameters": data[name]}
         refuse_stray_schema(data)
+        refuse_stray_grammar(data)
         return data
 
     def tool(self) -> Tool:
@@ -97,9 +106,9 @@ class Custom(Open):
     def _no_stray_constraint(cls, data: Any) -> Any:
         """Unknown keys pass, but a grammar under one would leave the input free."""
         if isinstance(data, dict) and data.get("format") is None:
-            for name in ("grammar", "definition", "regex", "lark", "parameters", "input_schema"):
-                if data.get(name):
-                    raise ValueError(f"a custom tool has no {name!r}; put a grammar in 'format'")
+            for name in filter(data.get, _NOT_OF_CUSTOM):
+                raise ValueError(f"a custom tool has no {name!r}; put a grammar in 'format'")
+            refuse_stray_grammar(data)
         return data
 
     def tool(self) -> Tool:
@@ -108,6 +117,31 @@ class Custom(Open):
         kind = grammask.Lark if self.format.syntax == "lark" else grammask.Regex
         grammar = kind(self.format.definition.removeprefix("\ufeff"))
         return Tool(self.name, self.description, strict=True, input=grammar)
+
+
+class Hosted(Open):
+    """A tool that a vendor runs or defines, such as `web_search`."""
+
+    type: str
+
+    def why_left_out(self) -> str:
+        return f"this server does not have the tool {self.type!r:.60}, which was left out"
+
+
+def type_of(value: Any) -> Any:
+    """Pydantic asks a discriminator about JSON as it reads, and about models as it writes."""
+    return value.get("type") if isinstance(value, dict) else getattr(value, "type", None)
+
+
+def _bare_mode(choice: Any) -> Any:
+    """Some clients put a mode in an object, as Anthropic's protocol does."""
+    match choice:
+        case {"type": "auto" | "required" | "none" as mode, **rest} if not rest:
+            return mode
+    return choice
+
+
+BARE_MODE = BeforeValidator(_bare_mode)
 
 
 class ToolChoice(NamedTuple):

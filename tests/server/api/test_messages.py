@@ -327,6 +327,13 @@ def test_constraints_hold_and_have_confidence(server, fields):
     assert ending["confidence"] == whole["confidence"]
 
 
+def test_a_last_message_with_a_call_is_a_finished_turn(server):
+    call = {"type": "tool_use", "id": "c", "name": "clock", "input": {}}
+    reply = post(server, messages=[*HELLO, {"role": "assistant", "content": [call]}])
+    assert reply.json()["content"][0]["text"] == "Hello there."
+    assert server.last_prompt().count("<|im_start|>assistant") == 2
+
+
 def test_a_prefill_is_continued_and_a_constraint_covers_it(server, ask):
     def after(prefill, **fields):
         message = ask(

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from tests.server.api.samples import AGE, HELLO, WEATHER, hermes, record
+from tests.server.api.samples import AGE, HELLO, UNENFORCEABLE, WEATHER, hermes, record, tool
 from tests.server.live import events, refusal
 
 CHAT = "/v1/chat/completions"
+DIGIT = {"type": "grammar", "syntax": "regex", "definition": "[0-9]"}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
@@ -28,6 +29,10 @@ def test_a_harmless_field_gets_a_warning(server):
         "options": {"num_ctx": 4096},
         "provider": {"order": ["local"]},
         "promptCacheKey": "session-7",
+        "trace_id": "7",
+        "tool_ids": ["notes"],
+        "extra_headers": {"Accept": "application/json"},
+        "litellm_metadata": {"allowed_routes": ["a"]},
         "top_a": 0.1,
         "n_probs": 0,
         "information": "no format",
@@ -68,6 +73,15 @@ def test_an_unknown_key_in_an_object_of_options_gets_a_warning(server):
         ({"output_shema": "{}"}, "output_shema", "constraint"),
         ({"JSONSchema": AGE}, "JSONSchema", "did you mean json_schema?"),
         ({"answer": AGE}, "answer", "constraint"),
+        ({"answer": json.dumps(AGE)}, "answer", "constraint"),
+        ({"answer": {"type": "integer"}}, "answer", "constraint"),
+        ({"answer": {"anyOf": [{"const": 1}]}}, "answer", "constraint"),
+        ({"output": {"type": "json_object"}}, "output", "constraint"),
+        ({"response_mime_type": "application/json"}, "response_mime_type", "constraint"),
+        ({"config": {"responseMimeType": "text/x.enum"}}, "config", "constraint"),
+        ({"cfg": 'root ::= "a"'}, "cfg", "constraint"),
+        ({"stopping_strings": ["a"]}, "stopping_strings", "constraint"),
+        ({"logits_processors": ["a"]}, "logits_processors", "constraint"),
         ({"gbnf": 'root ::= "a"'}, "gbnf", "constraint"),
         ({"allowed_token_ids": [1]}, "allowed_token_ids", "constraint"),
         ({"bad_words": ["a"]}, "bad_words", "constraint"),
@@ -109,16 +123,44 @@ def test_a_thinking_part_is_the_messages_reasoning(thinker, part):
     assert "<think>Two fours.</think>Even." in prompt(thinker, messages=messages)
 
 
-def test_an_image_in_a_result_becomes_a_note(server):
-    call = {"id": "c", "function": {"name": "snapshot"}}
-    result = {
-        "role": "tool",
-        "tool_call_id": "c",
-        "content": [{"type": "text", "text": "noon"}, IMAGE],
-    }
+@pytest.mark.parametrize(
+    ("content", "shown", "unread"),
+    [
+        ([{"type": "text", "text": "noon"}, IMAGE], "noon\n[An image was here.", [1]),
+        ([{"type": "input_file", "file_id": "f"}, "é", 1], "reads only text.]\né\n1\n", [0]),
+        ({"type": "text", "text": "noon"}, ": noon\n", []),
+        ({"type": "lamp", "on": True}, ': {"type": "lamp", "on": true}\n', []),
+        ([{"room": "café"}, 2], ': [{"room": "café"}, 2]\n', []),
+        (0, ": 0\n", []),
+    ],
+)
+def test_whatever_a_tool_returned_is_read(server, content, shown, unread):
+    call = {"id": "c", "type": "", "function": {"name": "snapshot"}}
+    result = {"role": "tool", "tool_call_id": "c", "content": content}
     messages = [*HELLO, {"role": "assistant", "tool_calls": [call]}, result]
-    assert warned(server.chat(messages=messages)) == ["messages[2].content[1]"]
-    assert "noon\n[An image was here." in prompt(server, messages=messages)
+    assert warned(server.chat(messages=messages)) == [f"messages[2].content[{i}]" for i in unread]
+    assert shown in server.last_prompt()
+
+    call = {"type": "function_call", "call_id": "c", "name": "snapshot"}
+    result = {"type": "function_call_output", "call_id": "c", "output": content}
+    reply = server.respond(input=[*HELLO, call, result])
+    assert warned(reply) == [f"input[2].output[{i}]" for i in unread]
+    assert shown in server.last_prompt()
+
+
+@pytest.mark.parametrize(
+    "misplaced",
+    [
+        {"type": "custom", "custom": {"name": "f"}, "format": DIGIT},
+        {"type": "custom", "custom": {"name": "f", "fromat": DIGIT}},
+        {"type": "custom", "custom": {"name": "f", "pattern": "[0-9]"}},
+        {"type": "function", "function": {"name": "f", "format": DIGIT}},
+    ],
+)
+def test_a_grammar_in_a_place_where_it_would_not_hold_is_refused(server, misplaced):
+    error = refusal(server.chat(tools=[misplaced]))
+    assert error["param"].startswith("tools[0]")
+    assert "'format'" in error["message"]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +171,7 @@ def test_an_image_in_a_result_becomes_a_note(server):
         ({"thinking": False}, {"thinking": True}),
         ({"thinking": {"type": "disabled"}}, {"thinking": {"type": "adaptive"}}),
         ({"thinking": {"budget_tokens": 0}}, {"thinking": {"budget_tokens": 9}}),
+        ({"reasoning": False}, {"reasoning": "high"}),
         ({"reasoning": {"enabled": False}}, {"reasoning": {"enabled": True}}),
         ({"reasoning": {"effort": "none"}}, {"reasoning": {"effort": "low"}}),
         ({"think": False, "enable_thinking": False}, {}),
@@ -173,6 +216,21 @@ def test_functions_get_a_function_call_that_can_be_sent_back(thinker):
     text = prompt(thinker, messages=[*HELLO, choice.message.to_dict(), result])
     assert '"arguments": {"city": "Oslo"}' in text
     assert "<|im_start|>tool\nrain" in text
+
+
+@pytest.mark.parametrize("mode", ["auto", "required", "none"])
+def test_a_mode_of_tool_choice_may_come_in_an_object(server, mode):
+    fields = {"tools": [WEATHER], "tool_choice": {"type": mode}}
+    [choice] = server.chat(**fields).json()["choices"]
+    assert ("tool_calls" in choice["message"]) == (mode == "required")
+    assert server.respond(**fields).json()["tool_choice"] == mode
+
+
+def test_a_hosted_tool_is_left_out_in_chat_too(server):
+    search, broken = {"type": "web_search"}, tool("f", record(a=UNENFORCEABLE), strict=True)
+    assert warned(server.chat(tools=[search, WEATHER], tool_choice="required")) == ["tools[0]"]
+    assert refusal(server.chat(tools=[search, broken]))["param"] == "tools[1].function.parameters"
+    assert refusal(server.chat(tools=[search], tool_choice="required"))["param"] == "tool_choice"
 
 
 def test_errors_in_functions_name_those_fields(server):

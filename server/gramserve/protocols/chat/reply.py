@@ -72,7 +72,7 @@ class ChatWriter(ChoicesWriter[ChatChoice, ChunkChoice]):
 
     def __init__(self, request: ChatRequest, request_id: str) -> None:
         super().__init__(request, request_id)
-        self._custom_tools = {tool.member.name for tool in request.tools if tool.type == "custom"}
+        self._custom_tools = request.custom_names()
         self._calls: dict[tuple[int, int], CallStart] = {}  # by choice and index
 
     def whole_choice(self, piece: Piece) -> ChatChoice:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticKnownError
 
 from gramserve import limits
@@ -12,23 +12,29 @@ from gramserve.protocols.conversation import (
     FEW_PARTS,
     Content,
     ConversationFields,
-    images_as_notes,
+    readable_result,
     text_of,
     thinking_of,
-    unseen_images,
+    unread_parts,
 )
-from gramserve.protocols.errors import Remark, invalid
+from gramserve.protocols.errors import Remark, invalid, warning
 from gramserve.protocols.fields import ChoiceCount, TokenLimit, TopLogprobs
 from gramserve.protocols.formats import ResponseFormat
 from gramserve.protocols.tools import (
+    BARE_MODE,
     Arguments,
     Custom,
     Function,
+    Hosted,
     ToolChoice,
     ToolMode,
+    refuse_stray_grammar,
     refuse_stray_schema,
+    type_of,
 )
 from gramserve.runtime import Conversation, Job, Message, ToolCall
+
+_OUR_KINDS = ("function", "custom")
 
 F = TypeVar("F")
 C = TypeVar("C")
@@ -73,6 +79,13 @@ class CalledCustom(Open):
 class PastCall(Tagged[CalledFunction, CalledCustom]):
     id: str = ""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_type(cls, data: Any) -> Any:
+        """Only a call's first chunk has its type, and a client may keep the last one's."""
+        is_empty = isinstance(data, dict) and data.get("type") == ""
+        return {name: data[name] for name in data if name != "type"} if is_empty else data
+
 
 class ChatMessage(Open):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
@@ -88,9 +101,9 @@ class ChatMessage(Open):
 
     @model_validator(mode="before")
     @classmethod
-    def _note_images(cls, data: Any) -> Any:
+    def _read_result(cls, data: Any) -> Any:
         is_result = isinstance(data, dict) and data.get("role") in ("tool", "function")
-        return data | {"content": images_as_notes(data.get("content"))} if is_result else data
+        return data | {"content": readable_result(data.get("content"))} if is_result else data
 
     def message(self) -> Message:
         calls = [call.member.call(call.id) for call in self.tool_calls]
@@ -110,11 +123,24 @@ class ChatMessage(Open):
 class ChatTool(Tagged[Function, Custom]):
     @model_validator(mode="before")
     @classmethod
-    def _no_schema_beside_function(cls, data: Any) -> Any:
-        function = data.get("function") if isinstance(data, dict) else None
+    def _no_constraint_one_level_up(cls, data: Any) -> Any:
+        beside = dict(data) if isinstance(data, dict) else {}
+        function, custom = beside.pop("function", None), beside.pop("custom", None)
         if isinstance(function, dict) and not function.get("parameters"):
-            refuse_stray_schema({name: data[name] for name in data if name != "function"})
+            refuse_stray_schema(beside)
+        if isinstance(custom, dict) and not custom.get("format"):
+            refuse_stray_grammar(beside)
         return data
+
+
+class HostedTool(Hosted):
+    type: str = Field(json_schema_extra={"not": {"enum": [*_OUR_KINDS]}})
+
+
+AnyTool = Annotated[
+    Annotated[ChatTool, Tag("<ours>")] | Annotated[HostedTool, Tag("<hosted>")],
+    Discriminator(lambda tool: "<ours>" if type_of(tool) in (None, *_OUR_KINDS) else "<hosted>"),
+]
 
 
 class Name(Open):
@@ -151,10 +177,10 @@ class ChatRequest(ConversationFields):
         FEW_PARTS,
     ]
     response_format: ResponseFormat | None = None
-    tools: list[ChatTool] = Field([], max_length=limits.TOOLS)
-    tool_choice: ToolMode | Annotated[NamedTool | AllowedTools, Field(discriminator="type")] = (
-        "auto"
-    )
+    tools: list[AnyTool] = Field([], max_length=limits.TOOLS)
+    tool_choice: Annotated[
+        ToolMode | Annotated[NamedTool | AllowedTools, Field(discriminator="type")], BARE_MODE
+    ] = "auto"
     # What came before `tools` and `tool_choice`. The reply then has one `function_call` at most.
     functions: list[Function] = Field([], max_length=limits.TOOLS)
     function_call: Literal["auto", "none"] | Name = "auto"
@@ -181,14 +207,17 @@ class ChatRequest(ConversationFields):
         self._check()
         return self._conversation(
             [message.message() for message in self.messages],
-            [tool.tool() for tool in self.functions or (tool.member for tool in self.tools)],
+            [tool.tool() for tool in self.functions or (tool.member for _, tool in self._ours())],
             self._function_choice() if self.functions else self._tool_choice(),
         )
 
     def warnings(self) -> Iterator[Remark]:
         yield from super().warnings()
+        for index, tool in enumerate(self.tools):
+            if isinstance(tool, HostedTool):
+                yield warning(f"tools[{index}]", tool.why_left_out())
         for index, message in enumerate(self.messages):
-            yield from unseen_images(f"messages[{index}].content", message.content)
+            yield from unread_parts(f"messages[{index}].content", message.content)
 
     def param(self, part: str, index: int | None) -> str:
         if self.functions and part == "tools":
@@ -196,11 +225,19 @@ class ChatRequest(ConversationFields):
         if self.functions and part == "tool_choice":
             return "function_call"
         if part == "tools" and index is not None:
-            is_custom = self.tools[index].type == "custom"
-            return f"tools[{index}].{'custom.format' if is_custom else 'function.parameters'}"
+            place, tool = self._ours()[index]
+            field = "custom.format" if tool.type == "custom" else "function.parameters"
+            return f"tools[{place}].{field}"
         if part == "max_tokens" and self.max_completion_tokens:
             return "max_completion_tokens"
         return "messages" if part == "prompt" else super().param(part, index)
+
+    def custom_names(self) -> set[str]:
+        return {tool.member.name for _, tool in self._ours() if tool.type == "custom"}
+
+    def _ours(self) -> list[tuple[int, ChatTool]]:
+        """The tools that are not hosted, each after its place in `tools`."""
+        return [(at, tool) for at, tool in enumerate(self.tools) if isinstance(tool, ChatTool)]
 
     def _check(self) -> None:
         if self.top_logprobs and not self.logprobs:

@@ -96,7 +96,8 @@ class MessageRequest(ConversationFields):
             raise invalid("messages", f"with those added here, there are over {limits.TOOLS} tools")
         tools = [tool.tool() for tool in self._tools.values() if isinstance(tool, DefinedTool)]
         conversation = self._conversation(messages, tools, self.tool_choice.choice(self._tools))
-        return replace(conversation, continues=messages[-1].role == "assistant")
+        last = messages[-1]  # a call ends its turn, so there is nothing to continue after one
+        return replace(conversation, continues=last.role == "assistant" and not last.tool_calls)
 
     def thinking_switch(self) -> bool | None:
         """Off unless the request asks for it, as at Anthropic."""

@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag
 from gramserve import limits
 from gramserve.protocols.body import JsonObject, Open
 from gramserve.protocols.conversation import FEW_PARTS, Content, Result, text_of, thinking_of
-from gramserve.protocols.responses.tools import Toolbox, Tools, type_of
-from gramserve.protocols.tools import Arguments
+from gramserve.protocols.responses.tools import Toolbox, Tools
+from gramserve.protocols.tools import Arguments, type_of
 from gramserve.runtime import Message, ToolCall
 
 _HOSTED = (
@@ -101,7 +101,7 @@ class CustomCall(Item):
 class CallOutput(Item):
     type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str
-    output: Result
+    output: Result = ""
 
     def message(self, toolbox: Toolbox) -> Message:
         return Message("tool", text_of(self.output), tool_call_id=self.call_id)

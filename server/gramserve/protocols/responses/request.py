@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from gramserve.protocols.body import Texts
-from gramserve.protocols.conversation import ConversationFields, unseen_images
+from gramserve.protocols.conversation import ConversationFields, unread_parts
 from gramserve.protocols.errors import Remark, invalid, unsupported, warning
 from gramserve.protocols.fields import TokenLimit, TopLogprobs
 from gramserve.protocols.formats import ResponseFormat
@@ -25,7 +25,7 @@ from gramserve.protocols.responses.input import (
 )
 from gramserve.protocols.responses.tools import Choice, Source, Toolbox, Tools
 from gramserve.protocols.tolerance import Lenient
-from gramserve.protocols.tools import ToolMode
+from gramserve.protocols.tools import BARE_MODE, ToolMode
 from gramserve.runtime import Conversation, Job, Message
 
 _PARAMS = {"prompt": "input", "messages": "input", "max_tokens": "max_output_tokens"}
@@ -58,7 +58,7 @@ class ResponseRequest(ConversationFields):
     instructions: str | None = None
     text: TextOptions = TextOptions()
     tools: Tools = Field([])
-    tool_choice: ToolMode | Choice = "auto"
+    tool_choice: Annotated[ToolMode | Choice, BARE_MODE] = "auto"
     max_output_tokens: TokenLimit = -1
     include: Texts = Field([])
     top_logprobs: TopLogprobs = 0
@@ -119,7 +119,7 @@ class ResponseRequest(ConversationFields):
             yield warning("store", _NO_STORE)
         for param, item in self._placed():
             if isinstance(item, CallOutput):
-                yield from unseen_images(f"{param}.output", item.output)
+                yield from unread_parts(f"{param}.output", item.output)
             elif isinstance(item, HostedItem):
                 yield warning(param, f"the model was not shown this {item.type:.60} item")
 

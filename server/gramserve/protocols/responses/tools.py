@@ -10,7 +10,15 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from gramserve import limits
 from gramserve.protocols.body import Open
 from gramserve.protocols.errors import Remark, invalid, unsupported, warning
-from gramserve.protocols.tools import Custom, Function, Parameters, ToolChoice, ToolMode
+from gramserve.protocols.tools import (
+    Custom,
+    Function,
+    Hosted,
+    Parameters,
+    ToolChoice,
+    ToolMode,
+    type_of,
+)
 from gramserve.runtime import Tool
 
 _OUR_KINDS = ("function", "custom", "namespace", "tool_search")
@@ -51,15 +59,8 @@ class ToolSearch(Open):
         return Tool(self.name, self.description, self.parameters)
 
 
-class HostedTool(Open):
-    """One that OpenAI runs or defines, such as `web_search`."""
-
+class HostedTool(Hosted):
     type: str = Field(json_schema_extra={"not": {"enum": [*_OUR_KINDS]}})
-
-
-def type_of(value: Any) -> Any:
-    """Pydantic asks a discriminator about JSON as it reads, and about models as it writes."""
-    return value.get("type") if isinstance(value, dict) else getattr(value, "type", None)
 
 
 def _flattened(tool: Any) -> Any:
@@ -200,7 +201,7 @@ class Toolbox:
         """A tool that an earlier source has too keeps its place, and takes the new definition."""
         for index, tool in enumerate(source.tools):
             if isinstance(tool, HostedTool):
-                cause = f"this server does not have the tool {tool.type!r:.60}, which was left out"
+                cause = tool.why_left_out()
             elif isinstance(tool, ToolSearch) and tool.execution == "server":
                 cause = "this server does not search for tools, so none was deferred"
             else:
