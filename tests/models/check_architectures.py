@@ -17,11 +17,14 @@ import pytest
 
 import grammask
 from gramserve.backend import BackendError
+from gramserve.backend.architectures import LARGE_STATE, SMALL_STATE
 from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend, load_tokenizer
 from gramserve.engine import saved_prefixes
 from gramserve.runtime import Job, Piece, Prompts, Runtime, SamplingOptions, Totals
 from tests.models.random_models import architectures, write_model
+from tests.server.backend.test_rollback import walk
+from tests.server.engine.harness import free_drafts
 
 ENCODERS = {
     *("bert", "eurobert", "jina-bert-v2", "jina-bert-v3", "modern-bert", "neo-bert"),
@@ -72,6 +75,12 @@ def test_refused(name, path):
     in_child(check_refused, write_model(path, name))
 
 
+@pytest.mark.parametrize("name", sorted(SMALL_STATE | LARGE_STATE))
+def test_rolls_back(name, path):
+    changes = {"attention.sliding_window": None} if name == "lfm2" else {}
+    in_child(check_rolls_back, write_model(path, name, changes))
+
+
 @pytest.mark.parametrize("name", ["glm4moe", "qwen35"])
 def test_a_draft_head_is_refused_without_its_model(name, path):
     head = {"block_count": 3, "nextn_predict_layers": 1}
@@ -109,6 +118,15 @@ def check_served(path):
     saved_and_restored(rig.oracle, rig.tolerance)
     for check in (constrained, second_turn, two_choices, confidence, preemption, crowd):
         asyncio.run(check(rig))
+
+
+def check_rolls_back(path):
+    """With itself as its draft model."""
+    rig = Rig(path, draft=path)
+    walk(load_backend(path, threads=1, context=CELLS, draft=path).context, rig.oracle, steps=200)
+    with free_drafts():
+        asyncio.run(drafts(rig))
+        asyncio.run(crowd(rig))
 
 
 def side_by_side(context, tolerance):
@@ -189,6 +207,17 @@ async def preemption(rig):
     assert rig.runtime.engine.stats().preemptions or rig.context.parallel == 1
 
 
+async def drafts(rig):
+    """Each turn goes on from a slot that may just have dropped a draft."""
+    prompt = prompt_of(20, 9)
+    for _ in range(3):
+        [reply], _ = await rig.generate([prompt], grammask.Regex("[ab]{40}"))
+        prompt = [*prompt, *ids(reply), 9]
+    stats = rig.runtime.engine.stats()
+    assert stats.drafted_tokens
+    assert stats.rejected_drafts
+
+
 async def crowd(rig):
     """More choices than slots, which branch from one another and repeat themselves into drafts."""
     prompt = prompt_of(30, 6)
@@ -197,8 +226,8 @@ async def crowd(rig):
 
 
 class Rig:
-    def __init__(self, path):
-        backend = load_backend(path, threads=1, context=CELLS, parallel=3)
+    def __init__(self, path, **settings):
+        backend = load_backend(path, threads=1, context=CELLS, parallel=3, **settings)
         self.context = backend.context
         self.tolerance = DEEP.get(path.stem, TOLERANCE)
         self.runtime = Runtime("tiny", backend, cache_bytes=2**30)

@@ -128,6 +128,7 @@ class ScriptedModel:
         slots=None,
         max_batch=256,
         memory="full",
+        rollback=0,
         step_seconds=0.0,
         cost=cpu,
         tile=0,
@@ -144,6 +145,7 @@ class ScriptedModel:
         self.slots = slots or 2 * parallel
         self.max_batch = max_batch
         self.rewinds = memory != "recurrent"
+        self.rollback = rollback
         self.step_seconds = step_seconds
         self.cost = cost
         self.tile = tile
@@ -161,6 +163,7 @@ class ScriptedModel:
         self.copy_cost = 1 / 256
         self._held = [[] for _ in range(self.slots)]
         self._rows = {}
+        self._snapshots = {}  # the lengths that a slot can roll back to
         self._unpaused = threading.Event()
         self._unpaused.set()
 
@@ -180,7 +183,7 @@ class ScriptedModel:
 
     def decode(self, spans):
         require(self._unpaused.wait(30), "paused for too long")
-        self._rows = {}
+        self._rows, self._snapshots = {}, {}
         total = sum(len(span.tokens) for span in spans)
         require(not self.closed and 0 < total <= self.max_batch, f"a batch of {total}")
         require(len({span.slot for span in spans}) == len(spans), "a slot twice in a batch")
@@ -207,6 +210,8 @@ class ScriptedModel:
             for index in wanted:
                 self._rows[row + index] = history[: position + index + 1]
             row += len(tokens)
+        if len(spans) == 1 and total <= 1 + self.rollback:
+            self._snapshots[slot] = range(position + 1, position + total)
         self.batches.append(list(spans))
         self.decode_seconds = self.step_seconds + self.cost(spans)
         return True
@@ -241,15 +246,22 @@ class ScriptedModel:
 
     def reusable(self, slot, length):
         held = len(self._slot(slot))
-        return length <= held and self._intact(slot, length) if self.rewinds else length == held
+        if self.rewinds:
+            return length <= held and self._intact(slot, length)
+        return length == held or length in self._snapshots.get(slot, ())
 
     def truncate(self, slot, length):
-        require(self.rewinds or length in (0, len(self._slot(slot))), "a recurrent state rewound")
+        is_free = self.rewinds or not length
+        require(is_free or self.reusable(slot, length), "a recurrent state rewound")
+        if length < len(self._slot(slot)):
+            self._snapshots.pop(slot, None)
         del self._slot(slot)[length:]
 
     def share(self, source, target, length):
         require(not self._slot(target), "sharing into a slot that is in use")
         require(self.reusable(source, length), "sharing what cannot be reused")
+        require(self.rewinds or length == len(self._held[source]), "sharing part of a state")
+        self._snapshots.pop(source, None)
         self._held[target] = self._held[source][:length]
 
     def state_size(self, slot):

@@ -14,5 +14,11 @@ REFUSED = {
 }
 # llama.cpp saves the wrong state for a slot that shares a batch with another.
 ONE_AT_A_TIME = {"arwkv7", "plamo2", "rwkv6qwen2"}
+# These can take a draft back, from a copy of their recurrent state after each of its tokens.
+SMALL_STATE = {"lfm2", "lfm2moe"}  # the last few tokens' worth
+LARGE_STATE = {
+    *("bailingmoe3", "clover_moe", "glm5-next", "kimi-k3", "kimi-k31"),
+    *("nemotron_h", "nemotron_h_moe", "qwen35", "qwen35moe", "qwen4exp"),
+}
 # llama.cpp returns the logits of a batch's first rows, whichever were asked for.
 NEEDS_ALL_LOGITS = {"cogvlm"}

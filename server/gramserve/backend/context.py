@@ -41,6 +41,7 @@ class PoolOptions(TypedDict):
     max_batch: int
     threads: int
     kv_type: str
+    rollback: int  # where llama.cpp has it; each slot then takes so many more recurrent states
 
 
 class LlamaContext:
@@ -52,6 +53,9 @@ class LlamaContext:
         params.n_batch = max(options["max_batch"], slots)
         params.n_threads = params.n_threads_batch = options["threads"]
         params.kv_unified = True
+        self.window = llama_cpp.llama_model_n_swa(model.handle)
+        # With a window, `_apply_rollback` would need free cells.
+        params.n_rs_seq = 0 if self.window else options["rollback"]
         params.type_k = params.type_v = getattr(llama_cpp, f"GGML_TYPE_{kv_type.upper()}")
         take_buffers()
         handle = llama_cpp.llama_init_from_model(model.handle, params)
@@ -78,7 +82,7 @@ class LlamaContext:
             llama_cpp.llama_model_is_recurrent(model.handle)
             or llama_cpp.llama_model_is_hybrid(model.handle)
         )
-        self.window = llama_cpp.llama_model_n_swa(model.handle)
+        self.rollback = llama_cpp.llama_n_rs_seq(handle)
         on_host = all(device_of(name) == HOST for name, _ in self.buffers)
         self.copy_cost = CPU_COPY_COST if on_host else GPU_COPY_COST
         self.tile = CPU_TILE if on_host and kv_type in ("f16", "f32") else 0
@@ -86,6 +90,8 @@ class LlamaContext:
         self._suppressed = model.suppressed()
         self._copying: set[int] = set()  # both slots of each `share` since the last batch
         self._awaiting_copy: set[int] = set()  # their targets
+        self._snapshots: dict[int, range] = {}  # the lengths that a slot can roll back to
+        self._rolled_back: set[int] = set()  # slots that have not been in a batch since
 
         self._batch = batch = llama_cpp.llama_batch_init(self.max_batch, 0, 1)
         self._tokens = as_array(batch.token, (self.max_batch,))
@@ -111,6 +117,7 @@ class LlamaContext:
 
     def decode(self, spans: Sequence[Span]) -> bool:
         self._outputs[:] = False
+        self._snapshots.clear()
         self._fill(spans)
         started = time.perf_counter()
         status = llama_cpp.llama_decode(self._handle, self._batch)
@@ -120,6 +127,7 @@ class LlamaContext:
         if status == 0:
             llama_cpp.llama_synchronize(self._handle)
             self.decode_seconds = time.perf_counter() - started
+            self._note_snapshots(spans)
             return True
         self._outputs[:] = False
         if status == NO_ROOM:
@@ -135,7 +143,7 @@ class LlamaContext:
         self._check_slot(slot)
         held = self._held(slot)
         if length == held or not self.rewinds:
-            return length == held
+            return length == held or length in self._snapshots.get(slot, ())
         # Cells that have slid out of the window may have been overwritten.
         first_needed = max(0, length - self.window + 1) if self.window else 0
         oldest: int = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
@@ -147,14 +155,25 @@ class LlamaContext:
             # DeepSeek V4's memory makes its copies at the next batch, but wipes a slot at once.
             # So evaluate a token first, where it is about to be dropped anyway.
             self.decode([Span(slot, self._held(slot), tokens=[0], outputs=0)])
-        if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
+        # llama.cpp would also roll back to a snapshot that is another slot's.
+        rolls_back = self.rollback and 0 < length < self._held(slot)
+        if (rolls_back and not self.reusable(slot, length)) or not llama_cpp.llama_memory_seq_rm(
+            self._memory, slot, length, -1
+        ):
             raise BackendError(f"slot {slot} cannot be rewound to {length} tokens")
+        if rolls_back:
+            self._rolled_back.add(slot)
+        if rolls_back or not length:
+            self._snapshots.pop(slot, None)
 
     def share(self, source: int, target: int, length: int) -> None:
         self._check_slot(source)
         self._check_slot(target)
-        if not self.reusable(source, length):
+        if not (self.reusable(source, length) and (self.rewinds or length == self._held(source))):
             raise BackendError(f"slot {source} cannot give its first {length} tokens")
+        self._snapshots.pop(source, None)
+        if length and source in self._rolled_back:
+            self._apply_rollback(source)
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
         if length < self._held(target):
             self.truncate(target, length)
@@ -210,6 +229,26 @@ class LlamaContext:
 
     def _held(self, slot: int) -> int:
         return int(llama_cpp.llama_memory_seq_pos_max(self._memory, slot)) + 1
+
+    def _note_snapshots(self, spans: Sequence[Span]) -> None:
+        """Of a lone span only: several may take several passes, which move states without them."""
+        self._rolled_back -= {span.slot for span in spans}
+        slot, position, tokens, *_ = spans[0]
+        if len(spans) == 1 and len(tokens) <= 1 + self.rollback:
+            self._snapshots[slot] = range(position + 1, position + len(tokens))
+
+    def _apply_rollback(self, slot: int) -> None:
+        """llama.cpp leaves it to the slot's next batch, so a copy would not be rolled back.
+
+        A saved state is, and loading one takes no cells if it has only the recurrent part.
+        """
+        part = slot, llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+        size = llama_cpp.llama_state_seq_get_size_ext(self._handle, *part)
+        state = (ctypes.c_uint8 * size)()
+        for copy in llama_cpp.llama_state_seq_get_data_ext, llama_cpp.llama_state_seq_set_data_ext:
+            if copy(self._handle, state, size, *part) != size:
+                raise failure(f"cannot roll slot {slot} back")
+        self._rolled_back.remove(slot)
 
     def _fill(self, spans: Sequence[Span]) -> None:
         total = sum(len(span.tokens) for span in spans)

@@ -153,6 +153,14 @@ class Context(Protocol):
         """Whether a slot can drop its latest tokens. A recurrent state cannot."""
 
     @property
+    def rollback(self) -> int:
+        """How many tokens a slot that does not rewind can drop all the same, or 0.
+
+        Its span must have been the last batch's only one, and at most one token longer than this.
+        It can then go back once, as far as that span's first token, unless it has been shared.
+        """
+
+    @property
     def window(self) -> int:
         """The length of the model's sliding window, or 0. A saved state has only the last one."""
 
@@ -188,7 +196,10 @@ class Context(Protocol):
         """
 
     def share(self, source: int, target: int, length: int) -> None:
-        """Give an empty slot a reusable prefix of another, at no cost in cells."""
+        """Give an empty slot a reusable prefix of another, at no cost in cells.
+
+        A slot that does not rewind gives only all of its tokens.
+        """
 
     def state_size(self, slot: int) -> int:
         """The bytes that `save` would return, or 0 if the slot cannot be saved just now."""

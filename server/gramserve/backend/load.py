@@ -30,6 +30,8 @@ MAX_PARALLEL = 128  # llama.cpp has 256 slots
 MAX_CONTEXT = 2**24
 MAX_THREADS = 512
 MAX_LAYERS = 2**31 - 1
+# The longest drafts for a recurrent state, which is copied after each of their tokens.
+SMALL_STATE_ROLLBACK, LARGE_STATE_ROLLBACK = 15, 3
 SAME_VOCABULARY = 0.98  # models of one family differ in their padding and a few special tokens
 
 logger = logging.getLogger(__name__)
@@ -100,6 +102,7 @@ def _load(
             "max_batch": GPU_BATCH if _choose_gpu(gpu_layers) else CPU_BATCH,
             "threads": _choose_threads(threads),
             "kv_type": kv_type,
+            "rollback": 0 if reproducible else _choose_rollback(model, bool(draft_path)),
         }
         cells = _choose_context(model, context, parallel, partial(LlamaContext, model, **options))
         if reproducible:
@@ -157,8 +160,9 @@ def _draft_backend(
             f"--draft-model needs the served model's vocabulary, but has only {same:,} of its"
             f" {served.size:,} tokens"
         )
-    if not pool.rewinds:
+    if not (pool.rewinds or pool.rollback):
         raise BackendError("--draft-model cannot be used: this model cannot take a guess back")
+    options = {**options, "rollback": 0}
     small = _tried(LlamaContext(model, pool.cells, **options), cleanup)
     logger.info("Draft model: %s parameters", f"{llama_cpp.llama_model_n_params(model.handle):,}")
     return Backend(tokenizer, small, small.close)
@@ -181,6 +185,15 @@ def _choose_parallel(model: Model, asked: int | None) -> int:
         )
         return 1
     return asked or DEFAULT_PARALLEL
+
+
+def _choose_rollback(model: Model, has_draft_model: bool) -> int:
+    if model.architecture in architectures.SMALL_STATE:
+        return SMALL_STATE_ROLLBACK
+    # Copies of a large one take gigabytes, and slow every step that has forced tokens.
+    if model.architecture in architectures.LARGE_STATE and has_draft_model:
+        return LARGE_STATE_ROLLBACK
+    return 0
 
 
 def _choose_context(

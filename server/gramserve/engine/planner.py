@@ -102,6 +102,7 @@ class BatchPlanner:
         """Tokens worth evaluating after the pending ones: forced ones, or else a draft."""
         choosing = [run for run, span in batch.items() if span.outputs]
         load = Load.of(list(batch.values()))
+        droppable = self._droppable(batch)
         forced, drafts = {}, {}
         for run in choosing:
             reply = run.reply
@@ -109,7 +110,8 @@ class BatchPlanner:
             if reply.forced:
                 forced[run] = list(islice(reply.forced, limit))
             # A guess would delay the first token. And a late draft is lost, and with it the step.
-            elif run.guesser and reply.counts and run.on_time:
+            elif run.guesser and reply.counts and run.on_time and droppable > 0:
+                limit = min(limit, droppable)
                 price = self._price(load, len(reply.tokens), len(choosing), limit)
                 drafts[run] = draft = Draft(reply, run.guesser, limit, price)
                 self._grammar_threads.start_clock(len(batch))
@@ -117,6 +119,13 @@ class BatchPlanner:
                     load = load.plus(len(draft.tokens), len(reply.tokens), len(draft.tokens))
         self._ask_draft_model(drafts)
         return forced | {run: draft.tokens for run, draft in drafts.items() if run.on_time}
+
+    def _droppable(self, batch: Batch) -> int:
+        """The longest draft that the model could take back after this batch."""
+        if self._context.rewinds:
+            return MAX_DRAFT
+        spans = list(batch.values())
+        return 1 + self._context.rollback - len(spans[0].tokens) if len(spans) == 1 else 0
 
     def _ask_draft_model(self, drafts: dict[Running, Draft]) -> None:
         """In rounds, each of which is one of its batches."""

@@ -152,4 +152,6 @@ class SlotPool:
 
     def _reusable_prefix(self, slot: Slot, tokens: list[int]) -> int:
         length = common_prefix(slot.tokens, tokens)
+        if length < len(slot.tokens) and not self._context.rewinds:
+            return 0  # a rollback serves only the slot itself
         return length if length and self._context.reusable(slot.number, length) else 0

@@ -137,7 +137,8 @@ class Scheduler:
             if not sequence.request.is_follow_up:
                 self._stats.cached_tokens += sequence.cached_tokens
         vocabulary = sequence.request.vocabulary
-        guesser = Guesser(vocabulary, self._draft_stats) if self._context.rewinds else None
+        takes_drafts = self._context.rewinds or self._context.rollback
+        guesser = Guesser(vocabulary, self._draft_stats) if takes_drafts else None
         self.running.append(Running(sequence, reply, slot, guesser, self._context))
         self.waiting.remove(sequence)
 

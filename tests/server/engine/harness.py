@@ -4,10 +4,13 @@ import asyncio
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import grammask
 from gramserve.backend import Sampling, Segment
 from gramserve.engine import Delta, Engine, Failure, Finish, Request
+from gramserve.engine.batch_costs import Price
+from gramserve.engine.planner import BatchPlanner
 from tests.server.scripted import ScriptedModel
 
 
@@ -62,6 +65,12 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.001)
+
+
+def free_drafts():
+    """A context in which every guess is worth making, whatever a real model's timings say."""
+    price = Price(step=1, token=0, extra=lambda count: 0, question=1e-9)
+    return patch.object(BatchPlanner, "_price", return_value=price)
 
 
 class Rig:
