@@ -4,8 +4,8 @@ import inspect
 import json
 import os
 import signal
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeVar
@@ -229,6 +229,49 @@ def check(
         is_fine = print_report("regex", regex or "", text, samples, seed, against)
     if not is_fine:
         raise typer.Exit(1)
+
+
+@app.command()
+def pull(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL", help="OWNER/REPO[:QUANT], or a folder.")
+    ],
+) -> None:
+    """Download and convert models, so that they start at once and offline."""
+    from gramserve.models import commands
+
+    with _failing_plainly(), process.on_stop_signals(process.interrupt):
+        commands.pull(models)
+
+
+@app.command("list")
+def list_models() -> None:
+    """Show the models in the cache, by the names that --model and rm take."""
+    from gramserve.models import commands
+
+    with _failing_plainly():
+        commands.print_list()
+
+
+@app.command()
+def rm(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL", help="A name from the list.")],
+) -> None:
+    """Delete what gramserve downloaded or converted for these models, and nothing else."""
+    from gramserve.models import commands
+
+    with _failing_plainly():
+        commands.remove(models)
+
+
+@contextmanager
+def _failing_plainly() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # Typer ends quietly, as `list | head` expects
+        raise
+    except (LoadError, OSError) as error:
+        _fail(str(error), status=1)
 
 
 def _schema_text(argument: str) -> str:

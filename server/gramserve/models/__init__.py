@@ -1,6 +1,7 @@
 """Turns what `--model` names into a GGUF file on this disk.
 
 Reading order: `resolve`, then `choice`, `hub` and `cache`, then `convert`.
+`commands` has `pull`, `list` and `rm`, which rest on `receipts`, `inventory` and `removal`.
 """
 
 from gramserve.errors import ModelError

@@ -55,6 +55,10 @@ def all_parts(name: str) -> list[str]:
     return [f"{stem}-{part:05}-of-{count:05}.gguf" for part in range(1, count + 1)]
 
 
+def part_paths(file: Path) -> list[Path]:
+    return [file.with_name(name) for name in all_parts(file.name)]
+
+
 def unsplit(name: str) -> str:
     """The name that this file's model would have in one piece."""
     split = _SPLIT.fullmatch(name)
@@ -63,7 +67,7 @@ def unsplit(name: str) -> str:
 
 def check_gguf(path: Path) -> Path:
     """Check every part of the model that this file belongs to, and return the first."""
-    parts = [path.with_name(name) for name in all_parts(path.name)]
+    parts = part_paths(path)
     for part in parts:
         if not part.exists():
             raise ModelError(f"{part} is missing: the model is split into {len(parts)} files")

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import HfApi, errors
+from rich.filesize import decimal
 
 from gramserve.errors import ModelError
+from gramserve.models import cache, receipts
 
 _LISTING_TIMEOUT_SECONDS = 30
 
@@ -20,7 +22,7 @@ class Repository:
         self._api = HfApi()
         with self._explain_failure():
             info = self._api.model_info(repo_id, timeout=_LISTING_TIMEOUT_SECONDS)
-        self._commit = info.sha
+        self._commit = str(info.sha)
         self.files = [file.rfilename for file in info.siblings or ()]
 
     def download(self, names: list[str]) -> Path:
@@ -28,11 +30,22 @@ class Repository:
         for name in names:
             if name not in self.files:
                 raise ModelError(f"{self._id} is incomplete: it has no {name}")
-        # The client draws its bars only on a terminal, and a log should show the wait too.
-        print(f"Fetching from {self._id}: {', '.join(names)}", file=sys.stderr)
+        folder = cache.snapshots(self._id) / self._commit
         with self._explain_failure():
-            paths = [self._api.hf_hub_download(self._id, n, revision=self._commit) for n in names]
-        return Path(paths[0]).parents[names[0].count("/")]
+            for name in names:
+                is_new = not (folder / name).exists()
+                self._fetch(name)
+                if is_new:
+                    receipts.write(self._id, folder / name)
+        return folder
+
+    def _fetch(self, name: str) -> None:
+        plan = self._api.hf_hub_download(self._id, name, revision=self._commit, dry_run=True)
+        if plan.will_download:
+            # The client draws its bars only on a terminal, and a log should show the wait too.
+            size = f" ({decimal(plan.file_size)})" if plan.file_size else ""
+            print(f"Fetching from {self._id}: {name}{size}", file=sys.stderr)
+        self._api.hf_hub_download(self._id, name, revision=self._commit)
 
     @contextmanager
     def _explain_failure(self) -> Iterator[None]:

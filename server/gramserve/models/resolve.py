@@ -16,7 +16,7 @@ from gramserve.models.choice import choose_gguf, may_be_model, names_quant
 from gramserve.models.errors import Unconvertible
 from gramserve.models.gguf_files import all_parts, check_gguf
 
-_REPOSITORY = re.compile(
+REPOSITORY = re.compile(
     r"(?:(?:https://)?(?:huggingface|hf)\.co/)?"
     r"(?P<repo>\w[\w.-]*/\w[\w.-]*)/?(?::(?P<quant>\w[\w.-]*(?:/\w[\w.-]*)*))?",
     re.ASCII,
@@ -45,7 +45,7 @@ def _find(spec: str) -> Path:
         if path.suffix == ".safetensors":
             raise ModelError(f"{path} holds only weights: give its folder, {path.parent}")
         return path
-    named = _REPOSITORY.fullmatch(spec)
+    named = REPOSITORY.fullmatch(spec)
     if not named or (path.suffix.lower() == ".gguf" and not named["quant"]):
         raise ModelError(f"{spec} is not an existing file or folder, nor OWNER/REPO[:QUANT]")
     return _from_hub(named["repo"], named["quant"])
@@ -59,6 +59,7 @@ def _from_folder(folder: Path) -> Path:
         _require_safetensors(names, str(folder))
         target = cache.converted_folder(folder)
         if not target.exists():
+            cache.remember_source(target, folder)
             _convert(folder, target, folder.resolve().name)
             cache.drop_older_conversions(target)
     return target

@@ -22,7 +22,7 @@ def files_under(root):
 
 
 def test_version_1_layout_and_bytes(hub, home, folder):
-    """Users have this on disk. If it must change, raise cache.VERSION."""
+    """Users have this on disk. A file may be added; if one must change, raise cache.VERSION."""
     write_checkpoint(hub.root / "acme/tiny")
     write_gguf(hub.root / "acme/built" / "m-Q4_K_M.gguf")
     write_checkpoint(folder)
@@ -34,14 +34,22 @@ def test_version_1_layout_and_bytes(hub, home, folder):
 
     stats = [(file.name, file.stat()) for file in sorted(folder.iterdir())]
     state = "".join(f"{name} {stat.st_size} {stat.st_mtime_ns}\n" for name, stat in stats)
+    sources = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     assert files_under(home / "gramserve") == [
         f"v1/folders/{digest(str(folder))}/{digest(state)}/tiny-Q8_0.gguf",
+        f"v1/folders/{digest(str(folder))}/{digest(state)}/tiny-Q8_0.source",
         "v1/hub/acme/built/Q4_K_M.path",
         "v1/hub/acme/built/default.path",
+        f"v1/hub/acme/built/fetched/{hub.commit}/m-Q4_K_M.gguf.receipt",
+        *(f"v1/hub/acme/tiny/fetched/{hub.commit}/{name}.receipt" for name in sources),
         "v1/hub/acme/tiny/tiny-Q8_0.gguf",
     ]
     record = (home / "gramserve/v1/hub/acme/built/default.path").read_text()
     assert record == f"models--acme--built/snapshots/{hub.commit}/m-Q4_K_M.gguf"
+    status = resolve_model("acme/built").stat()
+    receipt = next(home.rglob("*.gguf.receipt")).read_text()
+    assert receipt == f"{status.st_size} {status.st_mtime_ns}"
+    assert next(home.rglob("*.source")).read_text() == str(folder)
     converted = (home / "gramserve/v1/hub/acme/tiny/tiny-Q8_0.gguf").read_bytes()
     assert hashlib.sha256(converted).hexdigest()[:16] == "af3e3eab64e756fd"
 
@@ -76,10 +84,10 @@ def test_a_killed_conversion_leaves_no_model_and_the_next_start_recovers(folder,
         f"resolve_model({str(folder)!r})"
     )
     assert killed.returncode == -signal.SIGKILL
-    [leftover] = files_under(home)
+    leftover, source = files_under(home)
     assert leftover.endswith(".partial")
     converted = resolve_model(str(folder))
-    assert files_under(home) == [converted.relative_to(home).as_posix()]
+    assert files_under(home) == [converted.relative_to(home).as_posix(), source]
 
 
 def test_simultaneous_starts_convert_once(folder, monkeypatch):
