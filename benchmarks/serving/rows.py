@@ -14,8 +14,6 @@ from benchmarks.serving.lineup import OURS, REPRODUCIBLE, Lineup
 from benchmarks.serving.measure import Comparison
 from benchmarks.serving.workloads import ORDERS, ROUNDS, Size, Workload
 
-MIN_CONTEXT = 1024  # below it, the agents' turns would outweigh their briefs
-
 
 class Limit(NamedTuple):
     name: str
@@ -70,9 +68,7 @@ def _tools(run: Run, lineup: Lineup) -> None:
 
 
 def _agents(run: Run, lineup: Lineup) -> None:
-    """The context shrinks with the prompts, so that they still do not all fit."""
-    context = max(MIN_CONTEXT, run.size.of(lineup.context))
-    tokens = workloads.AGENT_PROMPT_TOKENS * context // lineup.context
+    context, tokens = workloads.agent_sizes(run.size.of(lineup.context))
     with replace(lineup, context=context).together() as servers:
         run.comparisons += measure.agents(servers, tokens)
 

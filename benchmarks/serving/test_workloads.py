@@ -67,6 +67,14 @@ def test_agents_share_no_prefix_and_each_turn_extends_the_last():
     assert later["messages"][-1] not in earlier["messages"]
 
 
+@pytest.mark.parametrize("asked", [1, 2048, 4096, 8192])
+def test_two_agents_fit_in_the_context_and_three_do_not(asked):
+    context, brief = workloads.agent_sizes(asked)
+    conversation = brief + workloads.AGENT_ROOM
+    assert 2 * conversation <= context < 3 * conversation
+    assert (brief == 3200) == (asked == 8192)
+
+
 def test_labels_are_quoted_from_their_notes():
     for order in ORDERS:
         quoted = [value for value in order["labels"].values() if not isinstance(value, bool)]

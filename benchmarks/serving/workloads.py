@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.serving.client import Body
+from benchmarks.serving.server import CONTEXT
 
 ROUNDS = 4  # an even number, so that no server goes earlier than another on average
 PROSE_TOKENS = 64
 EDIT_TOKENS = 192  # fewer than any of the files has, so that every server writes as many
-AGENT_PROMPT_TOKENS = 3200  # two fit in the context, and three do not
+AGENT_PROMPT_TOKENS = 3200
+AGENT_MIN_CONTEXT = 2048
+AGENT_ROOM = 384  # tokens, for all of one agent's turns
 AGENT_TURNS = 3
 AGENT_TOKENS = 32
 LONG_PROMPT_TOKENS = 3000
@@ -158,6 +161,15 @@ def ledger(duty: str) -> str:
 def briefed(briefs: list[str]) -> Workload:
     question = "Explain step by step what you will do about the late orders."
     return Workload([about(brief, question, AGENT_TOKENS) for brief in briefs], PROSE_WARM_UP)
+
+
+def agent_sizes(context: int) -> tuple[int, int]:
+    """A context, and the tokens of a brief, such that two conversations fit and three do not.
+
+    If two did not fit, llama-server could not restore a saved prompt, which would flatter us.
+    """
+    context = max(context, AGENT_MIN_CONTEXT)
+    return context, min(AGENT_PROMPT_TOKENS * context // CONTEXT, context // 2 - AGENT_ROOM)
 
 
 def agent_briefs() -> list[str]:
