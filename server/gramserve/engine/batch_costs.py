@@ -19,7 +19,7 @@ DEPARTURE_RANGE = (0.75, 1.3)  # more than this is noise, not a kernel
 KEPT_TIMINGS = 8  # of each kind of batch
 FORGOTTEN_AFTER = 2048  # batches; a size that was timed in a bad moment then gets another chance
 SUDDENLY_FASTER = 0.6
-FIT_EVERY = 64  # batches
+FIT_EVERY = 128  # batches
 FIT_ROUNDS = 50
 
 

@@ -102,7 +102,7 @@ class Guesser:
         bits = copy.matched.bit_length()
         if copy.matched >= LONG_MATCH:  # the longer a copy has gone on, the longer it will
             return Guess(copy.token, (is_free, bits), 1 - 8 / 2**bits)
-        evidence = bits + self._pieces[copy.token][:1].isalnum() + (-1 if is_free else 2)
+        evidence = bits + self._pieces[copy.token][:1].isalnum() + (1 if is_free else 2)
         return Guess(copy.token, (is_free, bits, casing), 0.1 * evidence)
 
     def _last_word(self) -> bytes:

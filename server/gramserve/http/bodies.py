@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import io
 import math
+import time
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import aclosing, contextmanager
@@ -140,34 +141,40 @@ def event_stream(
         name = payload["type"] if writer.typed_events else None
         return ServerSentEvent(to_json(payload).decode(), event=name, sep="\n")
 
+    silent_since = math.inf  # while an event is being sent
+    pinged = False
+
     async def encoded() -> AsyncIterator[ServerSentEvent]:
+        nonlocal silent_since, pinged
         try:
-            async with aclosing(_with_silences(events)) as timed:
-                async for event in timed:
-                    for payload in writer.stream(event) if event else [writer.keep_alive()]:
+            async with aclosing(events):
+                async for event in events:
+                    silent_since = math.inf
+                    if pinged:  # it may be one turn of the loop from being sent
+                        pinged = False
+                        await asyncio.sleep(0)
+                    for payload in writer.stream(event):
                         yield encode(payload)
+                    silent_since = time.monotonic()
         except Exception as cause:
+            silent_since = math.inf
             for payload in writer.failure(context.fail(cause)):
                 yield encode(payload)
+        silent_since = math.inf
         if not writer.typed_events:
             yield ServerSentEvent("[DONE]", sep="\n")
 
+    def ping() -> Any:
+        nonlocal pinged
+        pinged = time.monotonic() - silent_since > _SILENT_SECONDS / 2
+        return encode(writer.keep_alive()) if pinged else b""
+
     # At shutdown it is the engine that ends streams, each with an error event, at its deadline.
     return EventSourceResponse(
-        encoded(), sep="\n", send_timeout=limits.STALLED_SECONDS, shutdown_grace_period=math.inf
+        encoded(),
+        sep="\n",
+        ping=_SILENT_SECONDS / 2,
+        ping_message_factory=ping,
+        send_timeout=limits.STALLED_SECONDS,
+        shutdown_grace_period=math.inf,
     )
-
-
-async def _with_silences(events: AsyncGenerator[Event]) -> AsyncGenerator[Event | None]:
-    """The events, and None each time that a while has passed without one."""
-    yield await anext(events)  # the start, which is ready
-    while True:
-        coming = asyncio.ensure_future(anext(events, None))
-        try:
-            while not (await asyncio.wait([coming], timeout=_SILENT_SECONDS))[0]:
-                yield None
-        finally:
-            coming.cancel()
-        if (event := coming.result()) is None:
-            return
-        yield event
