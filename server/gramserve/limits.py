@@ -17,6 +17,8 @@ TRIGGERS = 256
 TOP_LOGPROBS = 20
 STOP_TOKENS = 256
 UNKNOWN_FIELDS = 64
+INPUTS = 2048  # texts to embed, or documents to rank
+INPUT_TOKENS = 2**20  # in all of them, with a query counted once for each document
 
 # All open requests together. Past a limit on bytes, only large ones are refused.
 PREPARING = 256  # requests whose prompt or constraint is not ready for the engine yet

@@ -18,6 +18,7 @@ def use_models(set_attribute, load):
     """The model's file is any file, and its weights are `load()`."""
     set_attribute(run, "resolve_model", Path)
     set_attribute(runtime, "resolve_model", Path)
+    set_attribute(runtime, "model_kind", lambda path: "text")
     set_attribute(runtime, "load_backend", lambda path, **_: load().backend)
 
 

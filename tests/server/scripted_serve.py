@@ -13,5 +13,6 @@ def script(prompt, reply):
 
 if __name__ == "__main__":
     runtime.resolve_model = lambda spec: spec
+    runtime.model_kind = lambda path: "text"
     runtime.load_backend = lambda path, **_: ScriptedModel(script, step_seconds=0.01).backend
     cli.app()

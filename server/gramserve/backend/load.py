@@ -7,10 +7,11 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import llama_cpp
 
-from gramserve.backend import architectures
+from gramserve.backend import architectures, pooling
 from gramserve.backend.context import LlamaContext, PoolOptions
 from gramserve.backend.cores import usable_cores
 from gramserve.backend.interface import Backend, BackendError, Tokenizer
@@ -23,6 +24,9 @@ DEFAULT_PARALLEL = 8
 # A batch cannot be interrupted, so on a CPU it stays within a few seconds.
 CPU_BATCH = 256
 GPU_BATCH = 2048
+# An encoder compares every token of a batch with every other, even across inputs.
+CPU_POOLING_BATCH = 256
+POOLING_CONTEXT = 8192  # the largest default
 ALL_LAYERS = -1
 SLOTS_PER_REPLY = 2  # the others hold cached prefixes
 MIN_CACHE_SLOTS = 4
@@ -33,6 +37,8 @@ MAX_LAYERS = 2**31 - 1
 # The longest drafts for a recurrent state, which is copied after each of their tokens.
 SMALL_STATE_ROLLBACK, LARGE_STATE_ROLLBACK = 15, 3
 SAME_VOCABULARY = 0.98  # models of one family differ in their padding and a few special tokens
+
+Loaded = TypeVar("Loaded", Backend, pooling.PoolingBackend)
 
 logger = logging.getLogger(__name__)
 
@@ -56,16 +62,20 @@ def load_backend(
     _check_range("context", context, MIN_CONTEXT, MAX_CONTEXT)
     _check_range("parallel", parallel, 1, MAX_PARALLEL)
     _check_range("gpu_layers", gpu_layers, ALL_LAYERS, MAX_LAYERS)
+    return _on_own_thread(
+        lambda: _load(path, draft, threads, context, parallel, gpu_layers, kv_type, reproducible)
+    )
+
+
+def _on_own_thread(open_backend: Callable[[], Loaded]) -> Loaded:
     # On its own thread, for two reasons. On the main one, Ctrl-C would be raised in llama.cpp's
     # log callback, and be lost. And a thread that has decoded keeps its OpenMP workers until it
     # ends: beside the engine's they would outnumber the cores, and all would sleep, not spin.
-    outcome = Future[Backend]()
+    outcome = Future[Loaded]()
 
     def load() -> None:
         try:
-            outcome.set_result(
-                _load(path, draft, threads, context, parallel, gpu_layers, kv_type, reproducible)
-            )
+            outcome.set_result(open_backend())
         except Exception as error:
             outcome.set_exception(error)
 
@@ -166,6 +176,48 @@ def _draft_backend(
     small = _tried(LlamaContext(model, pool.cells, **options), cleanup)
     logger.info("Draft model: %s parameters", f"{llama_cpp.llama_model_n_params(model.handle):,}")
     return Backend(tokenizer, small, small.close)
+
+
+def load_pooling_backend(
+    path: Path,
+    *,
+    ranks: bool,
+    threads: int | None = None,
+    context: int | None = None,
+    gpu_layers: int | None = None,
+    reproducible: bool = False,
+) -> pooling.PoolingBackend:
+    """Load an embedding model or, if it `ranks`, a reranker. Raises `BackendError`."""
+    _check_range("threads", threads, 1, MAX_THREADS)
+    _check_range("context", context, MIN_CONTEXT, MAX_CONTEXT)
+    _check_range("gpu_layers", gpu_layers, ALL_LAYERS, MAX_LAYERS)
+
+    def load() -> pooling.PoolingBackend:
+        with ExitStack() as cleanup:
+            model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
+            cleanup.callback(model.close)
+            logger.info("File: %s, quantization %s", path, model.quantization())
+            tokenizer = pooling.read_tokenizer(model)
+            frame = pooling.read_frame(model, tokenizer, ranks)
+            trained = llama_cpp.llama_model_n_ctx_train(model.handle)
+            pool = pooling.PoolingContext(
+                model,
+                min(context or POOLING_CONTEXT, trained or MAX_CONTEXT),
+                ranks=ranks,
+                best_batch=GPU_BATCH if _choose_gpu(gpu_layers) else CPU_POOLING_BATCH,
+                threads=_choose_threads(threads),
+                alone=reproducible,
+            )
+            cleanup.callback(pool.close)
+            pool.try_out()
+            logger.info(
+                "%s, for inputs of up to %d tokens (the model takes %d)",
+                "Reranking: a score" if ranks else f"Embeddings: {pool.width} dimensions",
+                *(pool.size, trained),
+            )
+            return pooling.PoolingBackend(tokenizer, pool, frame, cleanup.pop_all().close)
+
+    return _on_own_thread(load)
 
 
 def load_tokenizer(path: Path) -> Tokenizer:

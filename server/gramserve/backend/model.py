@@ -20,6 +20,7 @@ GGML_LOG_LEVEL_ERROR = 4
 # llama.cpp tells only its log what it allocates, and where.
 BUFFER_LINE = re.compile(r"(?P<device>\S+) (?P<use>\w+) buffer size = (?P<mib>[\d.]+) MiB")
 FIRST_LAYER = b"blk.0."  # how its tensors' names start
+NO_KIND = "it is not a decoder-only text model, a reranker, or an embedding model with a pooling"
 UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]  # no text holds the others
 
 Buffers = dict[tuple[str, str], float]  # MiB, by name ("CPU", "CUDA0") and use ("KV", "compute")
@@ -128,7 +129,7 @@ class Model:
         if self._is_draft_head():
             raise self.refusal("it is a draft head; name the model that it was made for")
 
-    def refusal(self, reason: str = "it is not a decoder-only text model") -> BackendError:
+    def refusal(self, reason: str = NO_KIND) -> BackendError:
         return BackendError(f"cannot serve {self._path}: {reason}")
 
     def suppressed(self) -> Mapping[int, float]:

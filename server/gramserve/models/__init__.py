@@ -5,8 +5,9 @@ Reading order: `resolve`, then `choice`, `hub` and `cache`, then `convert`.
 """
 
 from gramserve.errors import ModelError
+from gramserve.models.gguf_files import ModelKind, model_kind
 from gramserve.models.resolve import resolve_model
 
-__all__ = ["DEFAULT_MODEL", "ModelError", "resolve_model"]
+__all__ = ["DEFAULT_MODEL", "ModelError", "ModelKind", "model_kind", "resolve_model"]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -9,10 +9,13 @@ import mmap
 import re
 import struct
 from pathlib import Path
+from typing import Literal
 
-from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType
+from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUFValueType, PoolingType
 
 from gramserve.errors import ModelError
+
+ModelKind = Literal["text", "embedding", "reranking"]
 
 _SPLIT = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 
@@ -85,6 +88,19 @@ def check_gguf(path: Path) -> Path:
     return parts[0]
 
 
+def model_kind(path: Path) -> ModelKind:
+    """What a checked file is for. One that is none of these passes as text, and fails to load."""
+    headers = [_read_header(path.with_name(name)) for name in all_parts(path.name)]
+    settings = {key.partition(b".")[2]: value for key, value in headers[0].integers.items()}
+    pooling = settings.get(b"pooling_type")
+    if pooling in (PoolingType.MEAN, PoolingType.CLS, PoolingType.LAST):
+        return "embedding"
+    # Most rerankers name no pooling. They are encoders with a classifier on top.
+    is_encoder = settings.get(b"attention.causal") == 0
+    classifies = is_encoder and any(header.has_classifier for header in headers)
+    return "reranking" if pooling == PoolingType.RANK or classifies else "text"
+
+
 def _companion(headers: list["_Header"]) -> str | None:
     for kind in headers[0].kinds:
         if kind in _COMPANIONS:
@@ -135,7 +151,7 @@ class _Header:
         self.tensor_count = self._count()
         self.integers: dict[bytes, int] = {}
         self.kinds: list[bytes] = []
-        self.has_first_layer = False
+        self.has_first_layer = self.has_classifier = False
         for _ in range(self._count()):
             self._read_setting()
         weights_size = max((self._tensor_end() for _ in range(self.tensor_count)), default=0)
@@ -171,6 +187,7 @@ class _Header:
         if not name or dimensions > _MAX_DIMENSIONS:
             raise ValueError("is corrupt: its list of tensors is damaged")
         self.has_first_layer |= name.startswith(b"blk.0.")
+        self.has_classifier |= name in (b"cls.weight", b"cls.output.weight")
         elements = math.prod(self._number("<Q") for _ in range(dimensions))
         # llama.cpp may know types that the gguf package does not yet, so those pass.
         block_elements, block_bytes = _BLOCKS.get(self._number("<I"), (1, 0))

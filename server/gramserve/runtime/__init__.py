@@ -4,8 +4,9 @@
     with await runtime.start(job) as generation:
         async for event in generation.events(): ...
 
-Reading order: `job`, `runtime`, `generation`. The layers above take every name from here, and
-none from the layers below.
+Reading order: `job`, `runtime`, `generation`. An embedding model or a reranker is an `encoder`,
+with `encoder_jobs` and a `batcher`. The layers above take every name from here, and none from the
+layers below.
 """
 
 from gramserve.backend import Segment, Tokenizer
@@ -21,6 +22,10 @@ from gramserve.chat import (
     ToolCall,
 )
 from gramserve.engine import Health, PromptToken, Stats, Token, TokenKind
+from gramserve.models import ModelKind
+from gramserve.runtime.batcher import Encoded
+from gramserve.runtime.encoder import Encoder, load_model
+from gramserve.runtime.encoder_jobs import EmbedJob, RerankJob
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.job import (
     Confidence,
@@ -45,17 +50,22 @@ __all__ = [
     "ContentDelta",
     "Conversation",
     "Echo",
+    "EmbedJob",
+    "Encoded",
+    "Encoder",
     "Event",
     "FinishReason",
     "Generation",
     "Health",
     "Job",
     "Message",
+    "ModelKind",
     "Piece",
     "PromptToken",
     "Prompts",
     "ReasoningDelta",
     "Remark",
+    "RerankJob",
     "Runtime",
     "SamplingOptions",
     "Segment",
@@ -67,4 +77,5 @@ __all__ = [
     "Tool",
     "ToolCall",
     "Totals",
+    "load_model",
 ]

@@ -16,7 +16,7 @@ from gramserve import chat, engine, limits
 from gramserve.backend import Backend, BackendError, Sampling
 from gramserve.backend.load import load_backend
 from gramserve.errors import JobError, JobErrorCode, LoadError
-from gramserve.models import resolve_model
+from gramserve.models import ModelKind, model_kind, resolve_model
 from gramserve.runtime.confidence import Assessor
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
@@ -34,6 +34,14 @@ _MOST_NOTES = 16
 logger = logging.getLogger(__name__)
 
 
+class NotATextModel(LoadError):
+    """The file that the settings name is one for an `Encoder`."""
+
+    def __init__(self, name: str, kind: ModelKind, path: Path) -> None:
+        super().__init__(f"{name} generates no text: it is for {kind}")
+        self.name, self.kind, self.path = name, kind, path
+
+
 class _Plan(NamedTuple):
     prompts: list[tuple[int, ...]]
     vocabulary: grammask.Vocabulary
@@ -44,6 +52,8 @@ class _Plan(NamedTuple):
 
 class Runtime:
     """Owns a backend until it is closed. Start its jobs from one event loop."""
+
+    kind: ModelKind = "text"
 
     def __init__(
         self,
@@ -82,6 +92,8 @@ class Runtime:
                 chat.read_template(settings.chat_template) if settings.chat_template else None
             )
             path = resolve_model(settings.model)
+            if (kind := model_kind(path)) != "text":
+                raise NotATextModel(_public_name(settings.model), kind, path)
             backend = load_backend(
                 path,
                 threads=settings.threads,
