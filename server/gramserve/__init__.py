@@ -8,12 +8,22 @@ The same runtime works with no server:
 
 from typing import TYPE_CHECKING
 
-__all__ = ["Choice", "Event", "LoadError", "Model", "Reply", "RequestError", "ToolCall", "load"]
+__all__ = [
+    "Choice",
+    "Event",
+    "LoadError",
+    "Model",
+    "Ranked",
+    "Reply",
+    "RequestError",
+    "ToolCall",
+    "load",
+]
 
 if TYPE_CHECKING:
     from gramserve.errors import LoadError
     from gramserve.protocols.errors import RequestError
-    from gramserve.python_api import Choice, Event, Model, Reply, ToolCall, load
+    from gramserve.python_api import Choice, Event, Model, Ranked, Reply, ToolCall, load
 else:
 
     def __getattr__(name: str) -> object:

@@ -91,10 +91,10 @@ def _serve(settings: Settings) -> None:
     # Imported here, so that --help and other commands do not wait for llama.cpp and FastAPI.
     from gramserve.http.server import Server, listen
     from gramserve.http.store import Store
-    from gramserve.runtime import Runtime
+    from gramserve.runtime import load_model
 
     with listen(settings) as listener, closing(Store(settings.store)) as store:
-        runtime = Runtime.load(settings)
+        runtime = load_model(settings)
         process.tune_for(runtime.engine)
         server = Server(runtime, settings, store)
         with process.on_stop_signals(server.stop), closing(runtime):

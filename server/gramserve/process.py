@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from gramserve.engine import Engine
+    from gramserve.runtime.batcher import Batcher
 
 # The engine takes the GIL back several times a step. At Python's 5 ms, one thread that compiles
 # a constraint makes each step several times as long.
@@ -49,7 +50,7 @@ def interrupt() -> NoReturn:
     raise KeyboardInterrupt
 
 
-def tune_for(engine: "Engine") -> None:
+def tune_for(engine: "Engine | Batcher") -> None:
     """Keep the interpreter from holding up the engine. Call it once, after the model has loaded."""
     sys.setswitchinterval(SWITCH_SECONDS)
     Collector(engine).start()
@@ -63,7 +64,7 @@ class Collector:
     are freed without the collector. What little other garbage is frozen waits for a lull.
     """
 
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: "Engine | Batcher") -> None:
         self._engine = engine
         self._started = 0.0
         self._steps = 0

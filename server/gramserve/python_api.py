@@ -19,7 +19,9 @@ from queue import SimpleQueue
 from typing import Any, Literal, Self, TypeGuard, TypeVar, overload
 
 import anyio
+import numpy as np
 from anyio.from_thread import start_blocking_portal
+from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
 import grammask
@@ -29,10 +31,21 @@ from gramserve.protocols import replies
 from gramserve.protocols.body import parse_body
 from gramserve.protocols.chat import ChatRequest, ChatWriter
 from gramserve.protocols.chat.reply import ChatChoice, ChunkChoice
-from gramserve.protocols.errors import Remark, RequestError, invalid
+from gramserve.protocols.embeddings import EmbeddingRequest, RerankRequest
+from gramserve.protocols.errors import Remark, RequestError, invalid, wrong_kind
 from gramserve.settings import ModelSettings
 
-__all__ = ["Choice", "Event", "LoadError", "Model", "Reply", "RequestError", "ToolCall", "load"]
+__all__ = [
+    "Choice",
+    "Event",
+    "LoadError",
+    "Model",
+    "Ranked",
+    "Reply",
+    "RequestError",
+    "ToolCall",
+    "load",
+]
 
 Messages = str | Sequence[Mapping[str, Any] | BaseModel]
 
@@ -102,6 +115,15 @@ class Event:
     reply: Reply | None = None
 
 
+@dataclass(frozen=True)
+class Ranked:
+    """A document, its place in the list that was given, and how well it answers the query."""
+
+    index: int
+    score: float
+    text: str
+
+
 def load(
     model: str | PathLike[str] | None = None,
     *,
@@ -130,7 +152,7 @@ def load(
     except ValidationError as error:
         problem = error.errors()[0]
         raise LoadError(f"{problem['loc'][0]}: {problem['msg']}") from None
-    return Model(runtime.Runtime.load(settings))
+    return Model(runtime.load_model(settings))
 
 
 class Model:
@@ -139,7 +161,7 @@ class Model:
     Its methods raise `RequestError`. Leaving its `with` block frees the weights.
     """
 
-    def __init__(self, loaded: runtime.Runtime) -> None:
+    def __init__(self, loaded: runtime.Runtime | runtime.Encoder) -> None:
         self.name = loaded.name
         self._runtime = loaded
         resources = ExitStack()
@@ -166,12 +188,12 @@ class Model:
 
     def chat(self, messages: Messages, **fields: Any) -> Reply:
         """`messages` may be a user's text. The other fields are those of a chat completion."""
-        call = _Call({"messages": messages, **fields})
-        return self._wait(lambda: call.answer(self._runtime))
+        model, call = self._text_model(), _Call({"messages": messages, **fields})
+        return self._wait(lambda: call.answer(model))
 
     def stream(self, messages: Messages, **fields: Any) -> Generator[Event, None, None]:
         """Like `chat`, as the reply is written. Closing the generator stops the reply."""
-        return self._stream(_Call({"messages": messages, **fields}))
+        return self._stream(self._text_model(), _Call({"messages": messages, **fields}))
 
     @overload
     def batch(
@@ -190,14 +212,14 @@ class Model:
 
         The first error ends the batch, unless `return_errors` puts it in its reply's place.
         """
-        requests = list(requests)
+        model, requests = self._text_model(), list(requests)
         results: list[Reply | RequestError | None] = [None] * len(requests)
         unstarted = enumerate(requests)
 
         async def work(batch: anyio.CancelScope) -> None:
             for index, request in unstarted:
                 try:
-                    results[index] = await _Call(request).answer(self._runtime)
+                    results[index] = await _Call(request).answer(model)
                 except RequestError as error:
                     error.add_note(f"In request {index} of the batch.")
                     results[index] = error
@@ -208,7 +230,7 @@ class Model:
         async def run_all() -> None:
             async with anyio.create_task_group() as group:
                 # Twice the engine's slots, so that it never waits for the next prompt.
-                for _ in range(2 * self._runtime.engine.stats().parallel):
+                for _ in range(2 * model.engine.stats().parallel):
                     group.start_soon(work, group.cancel_scope)
 
         self._wait(run_all)
@@ -216,6 +238,45 @@ class Model:
             if isinstance(result, RequestError) and not return_errors:
                 raise result
         return results
+
+    def embed(
+        self, texts: str | Iterable[str], *, dimensions: int | None = None, truncate: bool = False
+    ) -> NDArray[np.float32]:
+        """A text's vector, of length 1. For any number of texts, a matrix with a row for each."""
+        given = texts if isinstance(texts, str) else list(texts)
+        fields = {"input": given, "dimensions": dimensions, "truncate": truncate}
+        request = parse_body(_as_body(fields), EmbeddingRequest)
+        rows = self._encode("embedding", request).rows
+        return rows[0] if isinstance(texts, str) else rows
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        top_n: int | None = None,
+        truncate: bool = False,
+    ) -> list[Ranked]:
+        """The documents, best first."""
+        given = documents if isinstance(documents, str) else list(documents)  # a str is refused
+        fields = {"query": query, "documents": given, "top_n": top_n, "truncate": truncate}
+        request = parse_body(_as_body(fields), RerankRequest)
+        results = request.reply(self.name, self._encode("reranking", request))["results"]
+        return [Ranked(r["index"], r["relevance_score"], r["document"]["text"]) for r in results]
+
+    def _text_model(self) -> runtime.Runtime:
+        if not isinstance(self._runtime, runtime.Runtime):
+            raise wrong_kind(self.name, self._runtime.kind, "text")
+        return self._runtime
+
+    def _encode(
+        self, kind: runtime.ModelKind, request: EmbeddingRequest | RerankRequest
+    ) -> runtime.Encoded:
+        encoder = self._runtime
+        if not (isinstance(encoder, runtime.Encoder) and encoder.kind == kind):
+            raise wrong_kind(self.name, encoder.kind, kind)
+        with request.naming_errors():
+            return self._wait(lambda: encoder.run(request.job()))
 
     def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
         future = self._begin(work)
@@ -229,10 +290,10 @@ class Model:
             raise RequestError("The model has been closed.", code="unavailable")
         return self._portal.start_task_soon(work)
 
-    def _stream(self, call: "_Call") -> Generator[Event, None, None]:
+    def _stream(self, model: runtime.Runtime, call: "_Call") -> Generator[Event, None, None]:
         # Unbounded, so that a reader who pauses keeps the reply. The context limits its length.
         queue = SimpleQueue[Event | None]()
-        future = self._begin(lambda: call.stream(self._runtime, queue.put))
+        future = self._begin(lambda: call.stream(model, queue.put))
         future.add_done_callback(lambda _: queue.put(None))
         try:
             yield from iter(queue.get, None)

@@ -12,7 +12,7 @@ from gramserve import process
 from gramserve.backend.load import DEFAULT_PARALLEL
 from gramserve.http.app import create_app
 from gramserve.http.store import Store
-from gramserve.runtime import Runtime
+from gramserve.runtime import load_model
 from gramserve.settings import Settings
 
 __all__ = ["build"]
@@ -63,7 +63,7 @@ class _Replica:
         # Ray does not confine a replica to its share, and too many threads are very slow.
         cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
         threads = settings.threads or max(1, int(cpus))
-        self._runtime = Runtime.load(settings.model_copy(update={"threads": threads}))
+        self._runtime = load_model(settings.model_copy(update={"threads": threads}))
         self._app = create_app(self._runtime, settings, cast(Store, _RemoteStore(store)))
         process.tune_for(self._runtime.engine)
 

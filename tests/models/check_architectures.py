@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import grammask
+import gramserve
 from gramserve.backend import BackendError
 from gramserve.backend.architectures import LARGE_STATE, SMALL_STATE
 from gramserve.backend.interface import Span
@@ -31,6 +32,8 @@ ENCODERS = {
     *("nomic-bert", "nomic-bert-moe", "t5", "t5encoder"),
     *("gemma-embedding", "gemma-embedding2", "llama-embed"),
 }
+EMBEDDING_DECODERS = {"gemma3", "lfm2", "llama", "qwen2", "qwen3", "qwen35", "qwen3vl"}
+MEAN, LAST = 1, 3  # as a file names its pooling
 DIFFUSION = {"dream", "llada", "llada-moe", "rnd1"}
 DRAFT_HEADS = {"dflash", "eagle3", "gemma4-assistant"}
 SPEECH = {"kokoro", "moshi", "pockettts", "qwen3tts", "tiny-voca", "wavtokenizer-dec", "zonos3"}
@@ -93,6 +96,12 @@ def test_attention_in_both_directions_is_refused(name, path):
     in_child(check_refused, write_model(path, name, {"attention.causal": False}))
 
 
+@pytest.mark.parametrize("name", sorted(ENCODERS - {"t5"} | EMBEDDING_DECODERS))
+@pytest.mark.parametrize("pooling", [MEAN, LAST])
+def test_embeds(name, pooling, path):
+    in_child(check_embeds, write_model(path, name, {"pooling_type": pooling}))
+
+
 def in_child(check, path):
     """An abort fails one test alone. A fork has the parent's imports."""
     child = multiprocessing.get_context("fork").Process(target=check, args=[path])
@@ -107,6 +116,14 @@ def in_child(check, path):
 def check_refused(path):
     with pytest.raises(BackendError, match=r"\Acannot (serve|create a context) .*\Z"):
         load_backend(path, threads=1, context=CELLS)
+
+
+def check_embeds(path):
+    """Each text of a batch gets the vector that it gets alone."""
+    texts = ["ab cd", "h", "a bad cab fed a deaf bee " * 4]
+    with gramserve.load(path, threads=1) as model:
+        alone = np.array([model.embed(text) for text in texts])
+        assert np.sum(model.embed(texts) * alone, axis=1).min() > 0.9999 > alone[0] @ alone[1]
 
 
 def check_served(path):

@@ -57,7 +57,8 @@ def python(code):
 
 
 def test_the_public_names():
-    names = ["Choice", "Event", "LoadError", "Model", "Reply", "RequestError", "ToolCall", "load"]
+    names = ["Choice", "Event", "LoadError", "Model", "Ranked", "Reply", "RequestError"]
+    names += ["ToolCall", "load"]
     assert gramserve.__all__ == names
     assert [getattr(gramserve, name).__name__ for name in names] == names
 

@@ -14,7 +14,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from typing_extensions import TypedDict
 
-from gramserve.http import responses
+from gramserve.http import encoding, responses
 from gramserve.http.access import AccessControl
 from gramserve.http.bodies import JsonRoute, json_reply
 from gramserve.http.context import ContextMiddleware, RequestContext
@@ -25,8 +25,8 @@ from gramserve.http.playground import Playground
 from gramserve.http.store import Store
 from gramserve.protocols import chat, completions, tokens
 from gramserve.protocols.errors import ErrorBody, RequestError
+from gramserve.runtime import Encoder, Runtime
 from gramserve.runtime import Health as Status
-from gramserve.runtime import Runtime
 from gramserve.settings import Settings
 
 _OPEN_PATHS = frozenset({"/health", "/openapi.json"})  # need no API key
@@ -62,7 +62,7 @@ class Models(TypedDict):
     data: list[Model]
 
 
-def create_app(runtime: Runtime, settings: Settings, store: Store) -> FastAPI:
+def create_app(runtime: Runtime | Encoder, settings: Settings, store: Store) -> FastAPI:
     """An ASGI app with no global state. The caller drains and closes the runtime and the store."""
     metrics = Metrics(runtime)
     api_key = settings.api_key.get_secret_value() if settings.api_key else None
@@ -90,19 +90,26 @@ def create_app(runtime: Runtime, settings: Settings, store: Store) -> FastAPI:
     }
     # `AccessControl` enforces the key. This only declares it in the OpenAPI document.
     security = [Depends(HTTPBearer(auto_error=False))] if api_key else []
-    versioned = (
-        _generating(runtime),
-        *responses.routers(runtime, store),
-        message_routes(runtime),
-        _models(runtime),
-    )
-    for router in versioned:
+    versioned, plain = _routers_of_kind(runtime, store)
+    for router in (*versioned, _models(runtime), encoding.refusing_routes(runtime)):
         app.include_router(router, prefix="/v1", responses=errors, dependencies=security)
         app.include_router(router, include_in_schema=False)  # for a base URL without /v1
-    for router in (_utilities(runtime), _metrics(metrics)):
+    for router in (*plain, _utilities(runtime), _metrics(metrics)):
         app.include_router(router, responses=errors, dependencies=security)
     app.include_router(_health(runtime))
     return app
+
+
+def _routers_of_kind(
+    runtime: Runtime | Encoder, store: Store
+) -> tuple[list[APIRouter], list[APIRouter]]:
+    """What only this kind of model serves: under /v1, and outside it."""
+    if isinstance(runtime, Runtime):
+        generating = [_generating(runtime), *responses.routers(runtime, store)]
+        return [*generating, message_routes(runtime)], [_templating(runtime)]
+    if runtime.kind == "embedding":
+        return [encoding.embedding_routes(runtime)], []
+    return [encoding.rerank_routes(runtime)], [encoding.rerank_v2_routes(runtime)]
 
 
 def _generating(runtime: Runtime) -> APIRouter:
@@ -119,19 +126,26 @@ def _generating(runtime: Runtime) -> APIRouter:
     return router
 
 
-def _utilities(runtime: Runtime) -> APIRouter:
+def _utilities(runtime: Runtime | Encoder) -> APIRouter:
     """As llama-server has them."""
     router = APIRouter(route_class=JsonRoute)
+    ending = runtime.ending if isinstance(runtime, Encoder) else ()
 
     @router.post("/tokenize", response_model=tokens.Tokens)
     async def tokenize(body: tokens.TokenizeRequest, request: Request) -> Response:
         context = RequestContext.of(request)
-        return await json_reply(context, lambda: tokens.tokenize(runtime.tokenizer, body))
+        return await json_reply(context, lambda: tokens.tokenize(runtime.tokenizer, body, ending))
 
     @router.post("/detokenize", response_model=tokens.Content)
     async def detokenize(body: tokens.DetokenizeRequest, request: Request) -> Response:
         context = RequestContext.of(request)
         return await json_reply(context, lambda: tokens.detokenize(runtime.tokenizer, body))
+
+    return router
+
+
+def _templating(runtime: Runtime) -> APIRouter:
+    router = APIRouter(route_class=JsonRoute)
 
     @router.post("/apply-template", response_model=Prompt)
     async def apply_template(body: chat.ChatRequest, request: Request) -> Response:
@@ -144,7 +158,7 @@ def _utilities(runtime: Runtime) -> APIRouter:
     return router
 
 
-def _models(runtime: Runtime) -> APIRouter:
+def _models(runtime: Runtime | Encoder) -> APIRouter:
     router = APIRouter()
     model: Model = {
         "id": runtime.name,
@@ -185,7 +199,7 @@ def _metrics(recorded: Metrics) -> APIRouter:
     return router
 
 
-def _health(runtime: Runtime) -> APIRouter:
+def _health(runtime: Runtime | Encoder) -> APIRouter:
     router = APIRouter()
 
     @router.get("/health", responses={503: {"model": Health}})

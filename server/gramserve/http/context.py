@@ -22,7 +22,7 @@ from gramserve import limits
 from gramserve.http.metrics import Metrics
 from gramserve.protocols.errors import RequestError
 from gramserve.protocols.messages import error_envelope
-from gramserve.runtime import Event, Piece, Runtime, Totals
+from gramserve.runtime import Encoded, Encoder, Event, Piece, Runtime, Totals
 
 _log = logging.getLogger("gramserve.requests")
 
@@ -37,7 +37,7 @@ T = TypeVar("T")
 class _Shared:
     """What all open requests have in common."""
 
-    runtime: Runtime
+    runtime: Runtime | Encoder
     metrics: Metrics
     body_bytes: int = 0
 
@@ -72,7 +72,7 @@ class RequestContext:
         self.body_bytes += more
         self._shared.body_bytes += more
 
-    def note(self, event: Event) -> None:
+    def note(self, event: Event | Encoded) -> None:
         """For the metrics and the log."""
         metrics = self._shared.metrics
         if isinstance(event, Piece) and not self._has_text:
@@ -85,6 +85,11 @@ class RequestContext:
             self.facts["prompt_tokens"] = event.prompt_tokens
             self.facts["cached_tokens"] = event.cached_tokens
             self.facts["completion_tokens"] = event.completion_tokens
+        elif isinstance(event, Encoded):
+            metrics.request_seconds.observe(self.seconds())
+            metrics.queue_seconds.observe(event.queue_seconds)
+            self.facts["inputs"] = len(event.rows)
+            self.facts["prompt_tokens"] = event.tokens
 
     def seconds(self) -> float:
         return time.monotonic() - self.arrival
@@ -139,7 +144,7 @@ def _forget_locals(error: BaseException | None) -> None:
 
 
 class ContextMiddleware:
-    def __init__(self, app: ASGIApp, runtime: Runtime, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, runtime: Runtime | Encoder, metrics: Metrics) -> None:
         self._app = app
         self._shared = _Shared(runtime, metrics)
 

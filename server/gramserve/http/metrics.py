@@ -6,13 +6,13 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gramserve.runtime import Runtime
+from gramserve.runtime import Encoder, Runtime
 
 _SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
 
 class Metrics:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime | Encoder) -> None:
         self.registry = CollectorRegistry()
         self.registry.register(_RuntimeCollector(runtime))
         ProcessCollector(registry=self.registry)
@@ -23,7 +23,8 @@ class Metrics:
         self.queue_seconds = self._histogram("queue", "The wait for a slot.")
         self.first_token_seconds = self._histogram("first_token", "From arrival to first text.")
         compile_seconds = self._histogram("compile", "Compiling one constraint.")
-        runtime.grammars.on_compiled = compile_seconds.observe
+        if isinstance(runtime, Runtime):
+            runtime.grammars.on_compiled = compile_seconds.observe
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"gramserve_{name}", meaning, labels, registry=self.registry)
@@ -36,15 +37,16 @@ class Metrics:
 class _RuntimeCollector(Collector):
     """Reads the runtime's own counts at each scrape, which keeps Prometheus out of the engine."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime | Encoder) -> None:
         self._runtime = runtime
 
     def collect(self) -> Iterator[Metric]:
         lookups = CounterMetricFamily(
             "gramserve_grammar_cache", "Look-ups of compiled grammars.", labels=["result"]
         )
-        for result, count in self._runtime.grammars.lookups.items():
-            lookups.add_metric([result], count, created=self._runtime.created)
+        if isinstance(self._runtime, Runtime):
+            for result, count in self._runtime.grammars.lookups.items():
+                lookups.add_metric([result], count, created=self._runtime.created)
         yield lookups
 
         stats = self._runtime.engine.stats()

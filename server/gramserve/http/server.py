@@ -16,7 +16,7 @@ from gramserve import limits
 from gramserve.errors import LoadError
 from gramserve.http.app import create_app
 from gramserve.http.store import Store
-from gramserve.runtime import Runtime
+from gramserve.runtime import Encoder, Runtime
 from gramserve.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def listen(settings: Settings) -> socket.socket:
 class Server(uvicorn.Server):
     """Runs until `stop` is called, or the engine dies."""
 
-    def __init__(self, runtime: Runtime, settings: Settings, store: Store) -> None:
+    def __init__(self, runtime: Runtime | Encoder, settings: Settings, store: Store) -> None:
         config = uvicorn.Config(
             create_app(runtime, settings, store),
             http=_Connection,

@@ -22,7 +22,7 @@ from gramserve.protocols.errors import RequestError, field_path, invalid, unsupp
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_PROSE_FIELDS = ("messages", "input", "prompt", "instructions", "system")
+_PROSE_FIELDS = ("messages", "input", "prompt", "instructions", "system", "query", "documents")
 _TOO_DEEP = f"JSON is nested more than {limits.JSON_DEPTH} levels deep"
 
 _counts = ContextVar[list[int]]("counts")

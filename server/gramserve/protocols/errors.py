@@ -10,6 +10,11 @@ _LONGEST_PATH = 200
 
 _STATUSES = {"queue_full": 429, "internal_error": 500, "unavailable": 503}
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_KINDS = {
+    "text": "a text model",
+    "embedding": "an embedding model",
+    "reranking": "a reranking model",
+}
 
 
 class ErrorDetail(TypedDict):
@@ -76,6 +81,11 @@ def invalid(
 
 def unsupported(param: str, cause: str) -> RequestError:
     return invalid(param, cause, "unsupported_parameter")
+
+
+def wrong_kind(name: str, kind: str, needed: str) -> RequestError:
+    cause = f"{name} is {_KINDS[kind]}, and this request needs {_KINDS[needed]}"
+    return invalid("model", cause, "wrong_model_kind")
 
 
 def warning(param: str, cause: str) -> Remark:

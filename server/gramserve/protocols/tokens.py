@@ -1,5 +1,7 @@
 """llama-server's /tokenize and /detokenize."""
 
+from collections.abc import Sequence
+
 from pydantic import Field
 from typing_extensions import TypedDict
 
@@ -34,9 +36,12 @@ class Content(TypedDict):
     content: str
 
 
-def tokenize(tokenizer: Tokenizer, body: TokenizeRequest) -> Tokens:
+def tokenize(tokenizer: Tokenizer, body: TokenizeRequest, ending: Sequence[int] = ()) -> Tokens:
+    """`ending` is what the model puts after a text, among its special tokens."""
     segment = Segment(body.content, literal=not body.parse_special)
     tokens = tokenizer.encode([segment], add_bos=body.add_special)
+    if body.add_special:
+        tokens += ending
     if not body.with_pieces:
         return {"tokens": tokens}
     entries = {token: _entry(token, tokenizer.piece(token)) for token in set(tokens)}

@@ -137,7 +137,7 @@ def test_a_bias_that_bans_all_that_is_allowed_is_a_400(server):
 
 
 def test_unknown_routes_and_methods_have_openais_shape(server):
-    assert "/v1/embeddings" in refusal(server.http.post("/v1/embeddings"), 404)["message"]
+    assert "/v1/moderations" in refusal(server.http.post("/v1/moderations"), 404)["message"]
     response = server.http.get(CHAT)
     assert refusal(response, 405)["code"] == "unknown_route"
     assert response.headers["allow"] == "POST"
