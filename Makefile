@@ -11,9 +11,11 @@ PEER_OPTIONS := -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREB
 MODELS ?= build/models
 GRANITE := $(MODELS)/granite-4.0-350m-Q8_0.gguf
 SMOLLM3 := $(MODELS)/SmolLM3-3B-Q4_K_M.gguf
+EMBEDDER := $(MODELS)/all-MiniLM-L6-v2-F16.gguf
+RERANKER := $(MODELS)/ms-marco-MiniLM-L6-v2-F16.gguf
 
 .PHONY: run test test-clients test-models test-architectures test-transformers lint models
-.PHONY: bench repeatability walk-masks bench-masks bench-tools bench-values
+.PHONY: bench repeatability walk-masks bench-masks bench-tools bench-values bench-embeddings
 .PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
 run: .venv/.installed
@@ -60,6 +62,9 @@ bench-tools: .venv/.installed-dev $(PEER_BUILD)/bin/llama-server models
 bench-values: .venv/.installed-bench $(PEER_BUILD)/bin/llama-server models
 	$(BIN)/python -m benchmarks.values $(GRANITE) $(SMOLLM3) \
 		--peer $(PEER_BUILD)/bin/llama-server $(ARGS)
+
+bench-embeddings: .venv/.installed-bench $(filter $(PEER_BUILD)/%,$(PEER)) $(EMBEDDER) $(RERANKER)
+	$(BIN)/python -m benchmarks.embeddings $(EMBEDDER) $(RERANKER) --peer $(PEER) $(ARGS)
 
 models: $(GRANITE) $(SMOLLM3)
 
@@ -163,5 +168,11 @@ $(GRANITE): | $(LLAMA_CPP) build/converter
 
 $(SMOLLM3): | $(LLAMA_CPP) build/converter
 	sh benchmarks/get-model.sh $| HuggingFaceTB/SmolLM3-3B Q4_K_M $@
+
+$(EMBEDDER): | $(LLAMA_CPP) build/converter
+	sh benchmarks/get-model.sh $| sentence-transformers/all-MiniLM-L6-v2 F16 $@
+
+$(RERANKER): | $(LLAMA_CPP) build/converter
+	sh benchmarks/get-model.sh $| cross-encoder/ms-marco-MiniLM-L6-v2 F16 $@
 
 include benchmarks/gpu/gpu.mk
