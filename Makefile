@@ -14,7 +14,8 @@ SMOLLM3 := $(MODELS)/SmolLM3-3B-Q4_K_M.gguf
 EMBEDDER := $(MODELS)/all-MiniLM-L6-v2-F16.gguf
 RERANKER := $(MODELS)/ms-marco-MiniLM-L6-v2-F16.gguf
 
-.PHONY: run test test-clients test-models test-architectures test-transformers lint models
+.PHONY: run test test-clients test-models test-architectures test-heads test-transformers
+.PHONY: lint models
 .PHONY: bench repeatability walk-masks bench-masks bench-tools bench-values bench-embeddings
 .PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
@@ -32,6 +33,9 @@ test-models: .venv/.installed-dev models
 
 test-architectures: .venv/.installed-dev build/blueprints
 	$(BIN)/pytest tests/models/check_architectures.py $(ARGS)
+
+test-heads: .venv/.installed-dev build/blueprints $(filter $(PEER_BUILD)/%,$(PEER))
+	PEER=$(PEER) $(BIN)/pytest tests/models/check_heads.py $(ARGS)
 
 test-transformers: build/extras/.installed
 	PYTHONPATH=grammars:$(<D) build/converter/bin/python -m pytest \

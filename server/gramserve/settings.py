@@ -50,7 +50,9 @@ class ModelSettings(BaseSettings):
     )
     cache_disk: int = Field(16_384, ge=1, description="MiB that --cache-dir may hold.")
     draft_model: str | None = Field(
-        None, description="A small model with the same vocabulary, to guess the next tokens."
+        None,
+        description="A small model with the same vocabulary, to guess the next tokens;"
+        " self is the model's own multi-token head.",
     )
     reproducible: bool = Field(
         False, description="Make each reply depend on its request alone, at some cost in speed."

@@ -34,6 +34,7 @@ int main(int argc, char ** argv) {
     if (command == "tensors" && argc == 3) {
         llama_model_params params = llama_model_default_params();
         params.n_gpu_layers = 0;
+        params.load_mtp = true;
         gguf_context * metadata = gguf_init_from_file(argv[2], {/*no_alloc=*/true, nullptr});
         return !llama_model_init_from_user(metadata, print_tensor, nullptr, params);
     }

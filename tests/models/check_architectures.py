@@ -141,6 +141,10 @@ def check_rolls_back(path):
     """With itself as its draft model."""
     rig = Rig(path, draft=path)
     walk(load_backend(path, threads=1, context=CELLS, draft=path).context, rig.oracle, steps=200)
+    with_drafts(rig)
+
+
+def with_drafts(rig):
     with free_drafts():
         asyncio.run(drafts(rig))
         asyncio.run(crowd(rig))

@@ -51,6 +51,12 @@ METADATA = {
     "rwkv6qwen2": {"token_shift_count": 1},
     "rwkv7": _RWKV7 | {"token_shift_count": 2},
 }
+_NEMOTRON_EXPERTS = {  # its head has them
+    "expert_count": 2,
+    "expert_used_count": 2,
+    "expert_feed_forward_length": 32,
+    "expert_shared_feed_forward_length": 32,
+}
 # Optional tensors that no real file has, and that the graph cannot use.
 UNUSED = {"rwkv6qwen2": "time_mix_first"}
 # llama.cpp aborts when it is asked for these.
@@ -67,11 +73,13 @@ def architectures():
     return _ask("names").split()
 
 
-def write_model(path, architecture, changes=None, without=None):
+def write_model(path, architecture, changes=None, without=None, head=False):
     """`changes` are to the finished metadata. Tensors whose names hold `without` are left out."""
     without = without or UNUSED.get(architecture)
     fields, padding = _metadata(path, architecture)
     own = {"context_length": 512, **METADATA.get(architecture, {})}
+    if head:
+        own |= _head_metadata(architecture, fields)
 
     def writer(settings):
         writer = gguf.GGUFWriter(path, architecture)
@@ -90,7 +98,9 @@ def write_model(path, architecture, changes=None, without=None):
     shapes = TENSORS.get(architecture) or _shapes(save(writer(own)))
     model, random = writer(own | (changes or {})), np.random.default_rng(0)
     for name, shape in shapes.items():
-        if not (without and without in name):
+        # llama.cpp cannot skip a head whose weights have the optional factors of NVFP4.
+        is_factor = head and name.endswith((".scale", ".input_scale"))
+        if not (is_factor or (without and without in name)):
             model.add_tensor(name, _weights(name, shape, random))
     return save(model)
 
@@ -112,6 +122,19 @@ def _metadata(path, architecture):
             value = np.resize(value, len(PIECES) + padding).tolist()
         fields[key] = gguf.GGUFValue(value, *field.types)
     return fields, padding
+
+
+def _head_metadata(architecture, fields):
+    """One more layer, with attention, as the multi-token head."""
+    found = {key.removeprefix(f"{architecture}."): field.value for key, field in fields.items()}
+    layers = found["block_count"]
+    by_layer = {
+        name: [*values, max(values)]
+        for name, values in found.items()
+        if isinstance(values, list) and len(values) == layers and not name.startswith("ple.")
+    }
+    experts = _NEMOTRON_EXPERTS if architecture == "nemotron_h_moe" else {}
+    return {"block_count": layers + 1, "nextn_predict_layers": 1, **by_layer, **experts}
 
 
 def _shapes(path):

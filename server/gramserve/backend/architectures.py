@@ -20,5 +20,10 @@ LARGE_STATE = {
     *("bailingmoe3", "clover_moe", "glm5-next", "kimi-k3", "kimi-k31"),
     *("nemotron_h", "nemotron_h_moe", "qwen35", "qwen35moe", "qwen4exp"),
 }
+# Their multi-token head gives the same drafts here as in llama-server.
+WITH_HEAD = {
+    *("bailingmoe3", "cohere2moe", "deepseek2", "deepseek32", "glm-dsa", "glm4moe", "glm5-next"),
+    *("hy_v3", "nemotron_h_moe", "qwen35", "qwen35moe", "qwen4exp", "step35"),
+}
 # llama.cpp returns the logits of a batch's first rows, whichever were asked for.
 NEEDS_ALL_LOGITS = {"cogvlm"}

@@ -44,19 +44,24 @@ class PoolOptions(TypedDict):
     rollback: int  # where llama.cpp has it; each slot then takes so many more recurrent states
 
 
+def pool_params(cells: int, options: PoolOptions) -> llama_cpp.llama_context_params:
+    params = llama_cpp.llama_context_default_params()
+    params.n_ctx = cells
+    params.n_seq_max = options["slots"]
+    params.n_batch = max(options["max_batch"], options["slots"])
+    params.n_threads = params.n_threads_batch = options["threads"]
+    params.kv_unified = True
+    params.type_k = params.type_v = getattr(llama_cpp, f"GGML_TYPE_{options['kv_type'].upper()}")
+    return params
+
+
 class LlamaContext:
     def __init__(self, model: Model, cells: int, **options: Unpack[PoolOptions]) -> None:
         slots, kv_type = options["slots"], options["kv_type"]
-        params = llama_cpp.llama_context_default_params()
-        params.n_ctx = cells
-        params.n_seq_max = slots
-        params.n_batch = max(options["max_batch"], slots)
-        params.n_threads = params.n_threads_batch = options["threads"]
-        params.kv_unified = True
+        params = pool_params(cells, options)
         self.window = llama_cpp.llama_model_n_swa(model.handle)
         # With a window, `_apply_rollback` would need free cells.
         params.n_rs_seq = 0 if self.window else options["rollback"]
-        params.type_k = params.type_v = getattr(llama_cpp, f"GGML_TYPE_{kv_type.upper()}")
         take_buffers()
         handle = llama_cpp.llama_init_from_model(model.handle, params)
         if not handle:

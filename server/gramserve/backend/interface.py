@@ -220,6 +220,20 @@ class Context(Protocol):
     def close(self) -> None: ...
 
 
+class Head(Protocol):
+    """A model's own multi-token head, which has read whatever the context's slots hold."""
+
+    @property
+    def guess_seconds(self) -> float:
+        """How long the last `guess` took."""
+
+    def guess(self, tokens: Mapping[int, int]) -> dict[int, Logits]:
+        """By slot, read one more token and give the logits after it. Empty if there is no room."""
+
+    def drop_guesses(self) -> None:
+        """Go back to what the slots hold. Any change to a slot does this too."""
+
+
 class Backend(NamedTuple):
     tokenizer: Tokenizer
     context: Context
@@ -227,3 +241,4 @@ class Backend(NamedTuple):
     metadata: Mapping[str, str] = {}  # the file's settings, such as "general.sampling.temp"
     spare_bytes: int = 0  # of the host's memory, were the pool full
     draft: Backend | None = None  # a small model with the same vocabulary; `close` frees it too
+    head: Head | None = None

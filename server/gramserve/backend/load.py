@@ -7,13 +7,14 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import llama_cpp
 
 from gramserve.backend import architectures, pooling
 from gramserve.backend.context import LlamaContext, PoolOptions
 from gramserve.backend.cores import usable_cores
+from gramserve.backend.head import HeadedContext
 from gramserve.backend.interface import Backend, BackendError, Tokenizer
 from gramserve.backend.model import Model, read_lexicon
 from gramserve.backend.reproducible import OrderedContext, SolitaryContext
@@ -52,16 +53,18 @@ def load_backend(
     gpu_layers: int | None = None,
     kv_type: str = "f16",
     reproducible: bool = False,
-    draft: Path | None = None,
+    draft: Path | Literal["self"] | None = None,
 ) -> Backend:
     """Load a model. A setting left as None gets a default that suits the model and machine.
 
-    Raises `BackendError` with llama.cpp's reason.
+    A `draft` of "self" is the model's own head. Raises `BackendError` with llama.cpp's reason.
     """
     _check_range("threads", threads, 1, MAX_THREADS)
     _check_range("context", context, MIN_CONTEXT, MAX_CONTEXT)
     _check_range("parallel", parallel, 1, MAX_PARALLEL)
     _check_range("gpu_layers", gpu_layers, ALL_LAYERS, MAX_LAYERS)
+    if draft == "self" and reproducible:
+        raise BackendError("--draft-model self cannot be used with --reproducible")
     return _on_own_thread(
         lambda: _load(path, draft, threads, context, parallel, gpu_layers, kv_type, reproducible)
     )
@@ -91,7 +94,7 @@ def _on_own_thread(open_backend: Callable[[], Loaded]) -> Loaded:
 
 def _load(
     path: Path,
-    draft_path: Path | None,
+    draft: Path | Literal["self"] | None,
     threads: int | None,
     context: int | None,
     parallel: int | None,
@@ -100,7 +103,7 @@ def _load(
     reproducible: bool,
 ) -> Backend:
     with ExitStack() as cleanup:
-        model = _open_model(path, gpu_layers, cleanup)
+        model = _open_model(path, gpu_layers, cleanup, head=draft == "self")
         weights = llama_cpp.llama_model_n_params(model.handle)
         logger.info(
             "File: %s, %s parameters, quantization %s", path, f"{weights:,}", model.quantization()
@@ -112,27 +115,35 @@ def _load(
             "max_batch": GPU_BATCH if _choose_gpu(gpu_layers) else CPU_BATCH,
             "threads": _choose_threads(threads),
             "kv_type": kv_type,
-            "rollback": 0 if reproducible else _choose_rollback(model, bool(draft_path)),
+            "rollback": 0 if reproducible else _choose_rollback(model, bool(draft)),
         }
-        cells = _choose_context(model, context, parallel, partial(LlamaContext, model, **options))
+        open_pool = partial(HeadedContext if draft == "self" else LlamaContext, model, **options)
+        cells = _choose_context(model, context, parallel, open_pool)
         if reproducible:
             pool = _reproducible_pool(model, cells, options, cleanup)
         else:
-            pool = _tried(LlamaContext(model, cells, **options), cleanup)
+            pool = _tried(open_pool(cells), cleanup)
         _log_memory(model, pool, kv_type)
         tokenizer = SegmentTokenizer(read_lexicon(model))
-        draft = None
-        if draft_path:
-            small = _open_model(draft_path, gpu_layers, cleanup)
-            draft = _draft_backend(small, tokenizer, pool, options, cleanup)
+        if draft and not (pool.rewinds or pool.rollback):
+            raise BackendError("--draft-model cannot be used: this model cannot take a guess back")
+        small = None
+        if isinstance(draft, Path):
+            draft_model = _open_model(draft, gpu_layers, cleanup)
+            small = _draft_backend(draft_model, tokenizer, pool, options, cleanup)
+        head = pool if isinstance(pool, HeadedContext) else None
         spare = spare_bytes(model, pool.buffers)
-        return Backend(tokenizer, pool, cleanup.pop_all().close, model.metadata, spare, draft)
+        return Backend(tokenizer, pool, cleanup.pop_all().close, model.metadata, spare, small, head)
 
 
-def _open_model(path: Path, gpu_layers: int | None, cleanup: ExitStack) -> Model:
-    model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers)
+def _open_model(
+    path: Path, gpu_layers: int | None, cleanup: ExitStack, head: bool = False
+) -> Model:
+    model = Model(path, gpu_layers=ALL_LAYERS if gpu_layers is None else gpu_layers, head=head)
     cleanup.callback(model.close)
     model.check_servable()
+    if head:
+        model.check_head()
     return model
 
 
@@ -170,8 +181,6 @@ def _draft_backend(
             f"--draft-model needs the served model's vocabulary, but has only {same:,} of its"
             f" {served.size:,} tokens"
         )
-    if not (pool.rewinds or pool.rollback):
-        raise BackendError("--draft-model cannot be used: this model cannot take a guess back")
     options = {**options, "rollback": 0}
     small = _tried(LlamaContext(model, pool.cells, **options), cleanup)
     logger.info("Draft model: %s parameters", f"{llama_cpp.llama_model_n_params(model.handle):,}")

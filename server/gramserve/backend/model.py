@@ -20,6 +20,8 @@ GGML_LOG_LEVEL_ERROR = 4
 # llama.cpp tells only its log what it allocates, and where.
 BUFFER_LINE = re.compile(r"(?P<device>\S+) (?P<use>\w+) buffer size = (?P<mib>[\d.]+) MiB")
 FIRST_LAYER = b"blk.0."  # how its tensors' names start
+HEAD_TENSOR = b".nextn.eh_proj."
+MAX_HEADER = 2**27  # bytes; the largest vocabularies take about a tenth of this
 NO_KIND = "it is not a decoder-only text model, a reranker, or an embedding model with a pooling"
 UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]  # no text holds the others
 
@@ -68,7 +70,9 @@ class _Owner:
 class Model:
     """The weights and the vocabulary, which last until `close` or until nothing refers to this."""
 
-    def __init__(self, path: Path, *, gpu_layers: int = 0, vocab_only: bool = False) -> None:
+    def __init__(
+        self, path: Path, *, gpu_layers: int = 0, vocab_only: bool = False, head: bool = False
+    ) -> None:
         llama_cpp.llama_log_set(_log, ctypes.c_void_p())
         llama_cpp.llama_backend_init()
         _errors.clear()
@@ -76,6 +80,7 @@ class Model:
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
         params.vocab_only = vocab_only
+        params.load_mtp = head
         handle = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
         if not handle:
             raise failure(f"cannot load {path}")
@@ -129,6 +134,17 @@ class Model:
         if self._is_draft_head():
             raise self.refusal("it is a draft head; name the model that it was made for")
 
+    def check_head(self) -> None:
+        """Raises `BackendError` unless `HeadedContext` can run. llama.cpp would abort."""
+        heads = llama_cpp.llama_model_n_layer_nextn(self.handle)
+        if not (heads and self._has_tensor(HEAD_TENSOR)):
+            raise BackendError(f"--draft-model self: {self._path} has no multi-token head")
+        if heads > 1 or self.architecture not in architectures.WITH_HEAD:
+            raise BackendError(
+                "--draft-model self needs a model with one head, and one of these architectures:"
+                f" {', '.join(sorted(architectures.WITH_HEAD))}"
+            )
+
     def refusal(self, reason: str = NO_KIND) -> BackendError:
         return BackendError(f"cannot serve {self._path}: {reason}")
 
@@ -151,14 +167,22 @@ class Model:
 
         llama.cpp loads such a file, and then crashes on the layers that are missing.
         """
-        is_split = int(self.metadata.get("split.count", 0)) > 1
-        if is_split or not llama_cpp.llama_model_n_layer_nextn(self.handle):
-            return False
-        with (
-            self._path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-        ):
-            return data.find(FIRST_LAYER) < 0  # llama.cpp has no call that lists tensors
+        has_heads = llama_cpp.llama_model_n_layer_nextn(self.handle) > 0
+        return has_heads and not self._has_tensor(FIRST_LAYER)
+
+    def _has_tensor(self, name: bytes) -> bool:
+        """llama.cpp has no call that lists tensors, so each part's header is searched."""
+        count = int(self.metadata.get("split.count", 0))
+        stem = self._path.name.removesuffix(f"-00001-of-{count:05}.gguf")
+        later = (f"{stem}-{part:05}-of-{count:05}.gguf" for part in range(2, count + 1))
+        for path in (self._path, *map(self._path.with_name, later)):
+            with (
+                path.open("rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+            ):
+                if data.find(name, 0, MAX_HEADER) >= 0:
+                    return True
+        return False
 
 
 def read_lexicon(model: Model) -> Lexicon:

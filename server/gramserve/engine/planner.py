@@ -7,6 +7,7 @@ from itertools import islice
 
 from gramserve.backend.interface import Backend, Span
 from gramserve.engine.batch_costs import BatchCosts, Load, Price
+from gramserve.engine.draft_head import DraftHead
 from gramserve.engine.draft_model import DraftModel
 from gramserve.engine.drafts import MAX_DRAFT, Draft
 from gramserve.engine.grammar_threads import GrammarThreads
@@ -29,9 +30,11 @@ class BatchPlanner:
         self.costs = BatchCosts(backend.context.tile)
         self._context = backend.context
         self._grammar_threads = grammar_threads
-        self._draft_model = backend.draft and DraftModel[Running](
-            backend.draft, backend.tokenizer.size
-        )
+        self._draft_model: DraftModel[Running] | DraftHead | None = None
+        if backend.head:
+            self._draft_model = DraftHead(backend.head)
+        elif backend.draft:
+            self._draft_model = DraftModel(backend.draft, backend.tokenizer.size)
 
     def plan(self, running: list[Running]) -> Batch:
         """Share the batch evenly, the shortest needs first. What is left goes to drafts."""

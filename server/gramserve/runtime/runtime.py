@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import anyio
 
@@ -102,7 +102,7 @@ class Runtime:
                 gpu_layers=settings.gpu_layers,
                 kv_type=settings.kv_type,
                 reproducible=settings.reproducible,
-                draft=resolve_model(settings.draft_model) if settings.draft_model else None,
+                draft=_find_draft(settings.draft_model),
             )
             with ExitStack() as on_failure:
                 on_failure.callback(backend.close)
@@ -356,3 +356,9 @@ def _part_at_fault(
     if source.constraint is None:
         return "tools", None
     return "triggers" if isinstance(piece, grammask.Lazy) else "constraint", None
+
+
+def _find_draft(name: str | None) -> Path | Literal["self"] | None:
+    if name == "self":
+        return "self"
+    return resolve_model(name) if name else None

@@ -102,12 +102,47 @@ LAYERS = {
     ],
 }
 
+QWEN35_SETTINGS = {
+    "block_count": 3,
+    "nextn_predict_layers": 1,
+    "full_attention_interval": 2,
+    "rope.dimension_sections": [4, 4, 4, 4],
+    "ssm.conv_kernel": 4,
+    "ssm.inner_size": WIDTH,
+    "ssm.state_size": HEAD,
+    "ssm.time_step_rank": HEADS,
+    "ssm.group_count": HEADS,
+}
+QWEN35_FEED_FORWARD = {
+    name.replace("ffn_norm", "post_attention_norm"): shape for name, shape in FEED_FORWARD.items()
+}
+GATED_ATTENTION = ATTENTION | HEAD_NORMS | {"attn_q.weight": (2 * WIDTH, WIDTH)}
+DELTA_NET = {
+    **{f"{name}.weight": (WIDTH, WIDTH) for name in ("attn_gate", "ssm_out")},
+    **{f"ssm_{name}.weight": (HEADS, WIDTH) for name in ("alpha", "beta")},
+    "attn_qkv.weight": (3 * WIDTH, WIDTH),
+    "ssm_conv1d.weight": (3 * WIDTH, 4),
+    "ssm_dt.bias": (HEADS,),
+    "ssm_a": (HEADS,),
+    "ssm_norm.weight": (HEAD,),
+}
+NEXT_TOKEN = {
+    "nextn.eh_proj.weight": (WIDTH, 2 * WIDTH),
+    **{f"nextn.{name}.weight": (WIDTH,) for name in ("enorm", "hnorm")},
+}
+# Hybrid, with a multi-token head as its last layer.
+QWEN35 = [
+    layer | QWEN35_FEED_FORWARD
+    for layer in (DELTA_NET, GATED_ATTENTION, GATED_ATTENTION | NEXT_TOKEN)
+]
+
 
 def write_model(path, architecture, trained=512, quantized=False):
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_context_length(trained)
     writer.add_embedding_length(WIDTH)
-    writer.add_block_count(2)
+    if architecture != "qwen35":
+        writer.add_block_count(2)
     writer.add_feed_forward_length(WIDTH)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_head_count(0 if architecture == "mamba" else HEADS)
@@ -121,17 +156,17 @@ def write_model(path, architecture, trained=512, quantized=False):
         writer.add_ssm_inner_size(2 * WIDTH)
         writer.add_ssm_state_size(16)
         writer.add_ssm_time_step_rank(4)
-    if architecture == "deepseek4":
-        for key, value in COMPRESSED_SETTINGS.items():
-            add = {int: writer.add_uint32, float: writer.add_float32, bool: writer.add_bool}
-            add.get(type(value), writer.add_array)(f"deepseek4.{key}", value)
+    settings = {"deepseek4": COMPRESSED_SETTINGS, "qwen35": QWEN35_SETTINGS}
+    for key, value in settings.get(architecture, {}).items():
+        add = {int: writer.add_uint32, float: writer.add_float32, bool: writer.add_bool}
+        add.get(type(value), writer.add_array)(f"{architecture}.{key}", value)
     add_vocabulary(writer)
 
     last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
     shapes = {"token_embd.weight": (len(PIECES), WIDTH), f"{last_norm}.weight": (WIDTH,)}
     if architecture == "deepseek4":
         shapes |= {"output.weight": (len(PIECES), WIDTH), **hyper_connection("output_hc", 4, 1)}
-    for index, layer in enumerate(LAYERS[architecture]):
+    for index, layer in enumerate(LAYERS.get(architecture, QWEN35)):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
