@@ -35,7 +35,7 @@ test-architectures: .venv/.installed-dev build/blueprints
 	$(BIN)/pytest tests/models/check_architectures.py $(ARGS)
 
 test-heads: .venv/.installed-dev build/blueprints $(filter $(PEER_BUILD)/%,$(PEER))
-	PEER=$(PEER) $(BIN)/pytest tests/models/check_heads.py $(ARGS)
+	PEER=$(PEER) $(BIN)/pytest benchmarks/check_heads.py $(ARGS)
 
 test-transformers: build/extras/.installed
 	PYTHONPATH=grammars:$(<D) build/converter/bin/python -m pytest \

@@ -67,6 +67,7 @@ def serve(
     cache_dir: Annotated[Path | None, _flag("cache_dir")] = None,
     cache_disk: Annotated[int | None, _flag("cache_disk")] = None,
     draft_model: Annotated[str | None, _flag("draft_model")] = None,
+    lora: Annotated[list[str] | None, _flag("lora")] = None,
     reproducible: Annotated[bool | None, _flag("reproducible")] = None,
     chat_template: Annotated[Path | None, _flag("chat_template")] = None,
     tool_dialect: Annotated[str | None, _flag("tool_dialect")] = None,
@@ -108,7 +109,8 @@ def _with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
     *own, _ = inspect.signature(command).parameters.values()
     for name, field in ModelSettings.model_fields.items():
         flag = _flag(name, "-m") if name == "model" else _flag(name)
-        annotation = Annotated[field.annotation, flag]  # type: ignore[name-defined]
+        typed = list[str] if name == "lora" else field.annotation
+        annotation = Annotated[typed, flag]  # type: ignore[valid-type]
         kind = inspect.Parameter.KEYWORD_ONLY
         own.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
     command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
@@ -153,13 +155,15 @@ def run(
     settings = _settings(ModelSettings, flags)
     if (schema is None) != (prompt is None):
         _fail("give both --schema and --prompt, or neither for OpenAI's batch format", status=2)
+    if schema is not None and len(settings.lora) > 1:
+        _fail("with --schema, give one --lora, which answers every row", status=2)
     process.set_up_logging("info")
     try:
         with process.on_stop_signals(process.interrupt):
             task = (
                 BatchTask()
                 if schema is None or prompt is None
-                else SchemaTask(_schema_text(schema), prompt)
+                else SchemaTask(_schema_text(schema), prompt, *settings.lora)
             )
             rows = Input(source, row_format or task.format, encoding, delimiter, header_line)
             with Run(rows, output, task, settings, max_tokens) as batch:
@@ -298,7 +302,7 @@ def _settings(kind: type[AnySettings], arguments: dict[str, Any]) -> AnySettings
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         source = _spelled(name) if name in flags else f"GRAMSERVE_{name.upper()}"
-        _fail(f"{source}: {problem['msg']}", status=2)
+        _fail(f"{source}: {problem['msg'].removeprefix('Value error, ')}", status=2)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -139,6 +139,7 @@ def load(
     cache_dir: str | PathLike[str] | None = None,
     cache_disk: int | None = None,
     draft_model: str | PathLike[str] | None = None,
+    lora: Mapping[str, str | PathLike[str]] | None = None,
     reproducible: bool | None = None,
 ) -> "Model":
     """Load a model. The arguments are the flags of `gramserve serve`. Raises `LoadError`."""

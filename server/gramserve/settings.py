@@ -1,5 +1,7 @@
 """Each setting is a flag of `gramserve serve`, and a GRAMSERVE_ variable."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +19,8 @@ from gramserve.models import DEFAULT_MODEL
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 KvType = Literal["f16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "f32"]
+
+MAX_ADAPTERS = 256
 
 
 class _Variables(EnvSettingsSource):
@@ -54,6 +58,11 @@ class ModelSettings(BaseSettings):
         description="A small model with the same vocabulary, to guess the next tokens;"
         " self is the model's own multi-token head.",
     )
+    lora: Annotated[dict[str, Path], NoDecode] = Field(
+        {},
+        max_length=MAX_ADAPTERS,
+        description="NAME=FILE: a GGUF LoRA adapter, served as the model NAME. It may be repeated.",
+    )
     reproducible: bool = Field(
         False, description="Make each reply depend on its request alone, at some cost in speed."
     )
@@ -80,6 +89,31 @@ class ModelSettings(BaseSettings):
     def _trim(cls, value: Any) -> Any:
         """Env files and mounted secrets leave line ends on a value, which no header could carry."""
         return value.strip() if isinstance(value, str) else value
+
+    @field_validator("lora", mode="before")
+    @classmethod
+    def _named_files(cls, value: Any) -> Any:
+        """From repeated flags, or from a variable, in which commas separate them."""
+        if isinstance(value, str):
+            value = re.split(r",(?=[^,]*=)", value)
+        if isinstance(value, list):
+            pairs = [[part.strip() for part in each.partition("=")[::2]] for each in value]
+            if not all(map(all, pairs)):
+                raise ValueError("write NAME=FILE, since a request picks an adapter by its name")
+            if len(value := dict(pairs)) < len(pairs):
+                raise ValueError("two adapters have the same name")
+        return value
+
+    @field_validator("lora")
+    @classmethod
+    def _as_gguf_files(cls, named: dict[str, Path]) -> dict[str, Path]:
+        paths = {name: Path(os.path.expanduser(path)) for name, path in named.items()}  # noqa: PTH111
+        for path in paths.values():
+            if path.is_dir() or path.suffix in (".safetensors", ".bin"):
+                raise ValueError(f"convert {path} with llama.cpp's convert_lora_to_gguf.py first")
+            if not path.is_file():
+                raise ValueError(f"there is no file {path}")
+        return paths
 
     @field_validator("kv_type", "log_level", mode="before", check_fields=False)
     @classmethod

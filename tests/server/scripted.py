@@ -159,6 +159,7 @@ class ScriptedModel:
         self.samplings = []  # the settings of each sampler made
         self.open_samplers = 0
         self.closed = False
+        self.adapter = 0
         self.window = memory if isinstance(memory, int) else 0
         self.copy_cost = 1 / 256
         self._held = [[] for _ in range(self.slots)]
@@ -180,6 +181,9 @@ class ScriptedModel:
 
     def resume(self):
         self._unpaused.set()
+
+    def use_adapter(self, number):
+        self.adapter = number
 
     def decode(self, spans):
         require(self._unpaused.wait(30), "paused for too long")

@@ -45,7 +45,7 @@ class PoolOptions(TypedDict):
 
 
 def pool_params(cells: int, options: PoolOptions) -> llama_cpp.llama_context_params:
-    params = llama_cpp.llama_context_default_params()
+    params: llama_cpp.llama_context_params = llama_cpp.llama_context_default_params()
     params.n_ctx = cells
     params.n_seq_max = options["slots"]
     params.n_batch = max(options["max_batch"], options["slots"])
@@ -119,6 +119,12 @@ class LlamaContext:
             raise self._model.refusal("it gives no probabilities for the next token")
         self.rewinds &= llama_cpp.llama_memory_seq_rm(self._memory, 0, 1, -1)
         self.truncate(0, 0)
+
+    def use_adapter(self, number: int) -> None:
+        chosen: list[Any] = [self._model.adapters[number - 1]] if number else []
+        adapters = (llama_cpp.llama_adapter_lora_p_ctypes * 1)(*chosen)
+        scales = (ctypes.c_float * 1)(1)
+        llama_cpp.llama_set_adapters_lora(self._handle, adapters, len(chosen), scales)
 
     def decode(self, spans: Sequence[Span]) -> bool:
         self._outputs[:] = False

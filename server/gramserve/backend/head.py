@@ -143,4 +143,4 @@ class HeadedContext(LlamaContext):
         if status not in (0, NO_ROOM):
             raise failure(f"the multi-token head returned {status}")
         llama_cpp.llama_synchronize(self._head)
-        return status == 0
+        return not status

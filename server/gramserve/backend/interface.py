@@ -176,6 +176,9 @@ class Context(Protocol):
     def decode_seconds(self) -> float:
         """How long the last batch took."""
 
+    def use_adapter(self, number: int) -> None:
+        """For the batches from now on. They are numbered from 1, and 0 is none."""
+
     def decode(self, spans: Sequence[Span]) -> bool:
         """Evaluate a batch, whose rows are the spans' tokens in order.
 

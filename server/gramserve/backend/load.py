@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
@@ -54,6 +54,7 @@ def load_backend(
     kv_type: str = "f16",
     reproducible: bool = False,
     draft: Path | Literal["self"] | None = None,
+    adapters: Sequence[Path] = (),
 ) -> Backend:
     """Load a model. A setting left as None gets a default that suits the model and machine.
 
@@ -65,9 +66,53 @@ def load_backend(
     _check_range("gpu_layers", gpu_layers, ALL_LAYERS, MAX_LAYERS)
     if draft == "self" and reproducible:
         raise BackendError("--draft-model self cannot be used with --reproducible")
-    return _on_own_thread(
-        lambda: _load(path, draft, threads, context, parallel, gpu_layers, kv_type, reproducible)
-    )
+
+    def load() -> Backend:
+        with ExitStack() as cleanup:
+            model = _open_model(path, gpu_layers, cleanup, head=draft == "self")
+            weights = llama_cpp.llama_model_n_params(model.handle)
+            logger.info(
+                "File: %s, %s parameters, quantization %s",
+                path,
+                f"{weights:,}",
+                model.quantization(),
+            )
+            for adapter in adapters:
+                model.add_adapter(adapter)
+            replies = _choose_parallel(model, parallel)
+            options: PoolOptions = {
+                "parallel": replies,
+                "slots": max(SLOTS_PER_REPLY * replies, replies + MIN_CACHE_SLOTS),
+                "max_batch": GPU_BATCH if _choose_gpu(gpu_layers) else CPU_BATCH,
+                "threads": _choose_threads(threads),
+                "kv_type": kv_type,
+                "rollback": 0 if reproducible else _choose_rollback(model, bool(draft)),
+            }
+            open_pool = partial(
+                HeadedContext if draft == "self" else LlamaContext, model, **options
+            )
+            cells = _choose_context(model, context, replies, open_pool)
+            if reproducible:
+                pool = _reproducible_pool(model, cells, options, cleanup)
+            else:
+                pool = _tried(open_pool(cells), cleanup)
+            _log_memory(model, pool, kv_type)
+            tokenizer = SegmentTokenizer(read_lexicon(model))
+            if draft and not (pool.rewinds or pool.rollback):
+                raise BackendError(
+                    "--draft-model cannot be used: this model cannot take a guess back"
+                )
+            small = None
+            if isinstance(draft, Path):
+                draft_model = _open_model(draft, gpu_layers, cleanup)
+                small = _draft_backend(draft_model, tokenizer, pool, options, cleanup)
+            head = pool if isinstance(pool, HeadedContext) else None
+            spare = spare_bytes(model, pool.buffers)
+            return Backend(
+                tokenizer, pool, cleanup.pop_all().close, model.metadata, spare, small, head
+            )
+
+    return _on_own_thread(load)
 
 
 def _on_own_thread(open_backend: Callable[[], Loaded]) -> Loaded:
@@ -90,50 +135,6 @@ def _on_own_thread(open_backend: Callable[[], Loaded]) -> Loaded:
         outcome.add_done_callback(lambda done: done.exception() or done.result().close())
         raise
     return outcome.result()
-
-
-def _load(
-    path: Path,
-    draft: Path | Literal["self"] | None,
-    threads: int | None,
-    context: int | None,
-    parallel: int | None,
-    gpu_layers: int | None,
-    kv_type: str,
-    reproducible: bool,
-) -> Backend:
-    with ExitStack() as cleanup:
-        model = _open_model(path, gpu_layers, cleanup, head=draft == "self")
-        weights = llama_cpp.llama_model_n_params(model.handle)
-        logger.info(
-            "File: %s, %s parameters, quantization %s", path, f"{weights:,}", model.quantization()
-        )
-        parallel = _choose_parallel(model, parallel)
-        options: PoolOptions = {
-            "parallel": parallel,
-            "slots": max(SLOTS_PER_REPLY * parallel, parallel + MIN_CACHE_SLOTS),
-            "max_batch": GPU_BATCH if _choose_gpu(gpu_layers) else CPU_BATCH,
-            "threads": _choose_threads(threads),
-            "kv_type": kv_type,
-            "rollback": 0 if reproducible else _choose_rollback(model, bool(draft)),
-        }
-        open_pool = partial(HeadedContext if draft == "self" else LlamaContext, model, **options)
-        cells = _choose_context(model, context, parallel, open_pool)
-        if reproducible:
-            pool = _reproducible_pool(model, cells, options, cleanup)
-        else:
-            pool = _tried(open_pool(cells), cleanup)
-        _log_memory(model, pool, kv_type)
-        tokenizer = SegmentTokenizer(read_lexicon(model))
-        if draft and not (pool.rewinds or pool.rollback):
-            raise BackendError("--draft-model cannot be used: this model cannot take a guess back")
-        small = None
-        if isinstance(draft, Path):
-            draft_model = _open_model(draft, gpu_layers, cleanup)
-            small = _draft_backend(draft_model, tokenizer, pool, options, cleanup)
-        head = pool if isinstance(pool, HeadedContext) else None
-        spare = spare_bytes(model, pool.buffers)
-        return Backend(tokenizer, pool, cleanup.pop_all().close, model.metadata, spare, small, head)
 
 
 def _open_model(

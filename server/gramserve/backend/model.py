@@ -95,6 +95,7 @@ class Model:
         self.vocab_size = llama_cpp.llama_vocab_n_tokens(vocab)
         self.metadata = _read_metadata(handle)
         self.architecture = self.metadata.get("general.architecture", "")
+        self.adapters: list[llama_cpp.llama_adapter_lora_p] = []  # freed with the weights
 
     def close(self) -> None:
         """Close its contexts first. A `tokenize` that is under way on another thread is safe."""
@@ -115,6 +116,15 @@ class Model:
             if count >= 0:
                 return out[:count]
             capacity = -count
+
+    def add_adapter(self, path: Path) -> None:
+        """A LoRA adapter. Call this before making a context, which sizes its graphs by them."""
+        adapter = llama_cpp.llama_adapter_lora_init(self.handle, os.fsencode(path))
+        if not adapter:
+            raise failure(f"cannot load the adapter {path}")
+        if llama_cpp.llama_adapter_get_alora_n_invocation_tokens(adapter):
+            raise BackendError(f"cannot load the adapter {path}: activated LoRA is not supported")
+        self.adapters.append(adapter)
 
     def quantization(self) -> str:
         name = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(self.handle))

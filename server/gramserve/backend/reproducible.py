@@ -32,7 +32,9 @@ class OrderedContext(LlamaContext):
         """`max_batch` becomes the largest that rounds as single tokens do, or 0 if none does."""
         self.slots -= 1
         super().try_out()
-        self.max_batch, self.tile = self._largest_exact_batch(), 0
+        adapters = range(1 + len(self._model.adapters))
+        self.max_batch, self.tile = min(map(self._largest_exact_batch, adapters)), 0
+        self.use_adapter(0)
         self._clear()
 
     def decode(self, spans: Sequence[Span]) -> bool:
@@ -78,7 +80,8 @@ class OrderedContext(LlamaContext):
         llama_cpp.llama_memory_clear(self._memory, False)
         self._has_waste = False
 
-    def _largest_exact_batch(self) -> int:
+    def _largest_exact_batch(self, adapter: int) -> int:
+        self.use_adapter(adapter)
         expected, largest = set(self._trial(1, 1)), 0
         for size in TRIAL_SIZES:
             if not all(expected.issuperset(self._trial(size, slots)) for slots in (1, 2)[:size]):

@@ -34,7 +34,7 @@ class DraftHead:
             for run, tokens in questions.items()
             if len(tokens) - len(run.slot.tokens) <= MAX_AHEAD
         }
-        answers, ahead = {}, self._ahead
+        answers, ahead = dict[Running, Logits](), self._ahead
         while spans := {
             run: Span(run.slot.number, len(run.slot.tokens) + ahead[run], [tokens[ahead[run]]], 1)
             for run, tokens in near.items()

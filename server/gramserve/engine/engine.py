@@ -13,6 +13,7 @@ from gramserve.engine.grammar_threads import GrammarThreads
 from gramserve.engine.planner import Batch, BatchPlanner
 from gramserve.engine.prefix_cache import SlotPool
 from gramserve.engine.prefix_files import PrefixFiles
+from gramserve.engine.prefixes import salted
 from gramserve.engine.request import Request, validate
 from gramserve.engine.saved_prefixes import SavedPrefixes
 from gramserve.engine.scheduler import Scheduler
@@ -181,6 +182,7 @@ class _Loop:
         last = spans[-1]
         if padding := self._planner.padding(spans):
             spans[-1] = _padded(last, padding)
+        self._context.use_adapter(self._planner.adapter)
         try:
             while not self._context.decode(spans):
                 if not self._slots.evict():
@@ -202,7 +204,7 @@ class _Loop:
         end_row, checkpoints = 0, []
         for run, span in batch.items():
             end_row += len(span.tokens)
-            run.slot.tokens += span.tokens
+            run.slot.tokens += salted(list(span.tokens), 0 if span.position else run.adapter)
             if -len(span.tokens) < run.to_checkpoint <= 0:
                 checkpoints.append((run, len(run.slot.tokens) + run.to_checkpoint))
             with run.sequence.isolated():

@@ -1,5 +1,6 @@
 """Chooses the tokens of each batch: the replies' pending ones, drafts, and padding."""
 
+import time
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +22,8 @@ MIN_CHUNK = 8
 MAX_SCORED = 64
 MAX_PADDING = 3 / 4  # of a tile; it bounds the harm that a wrong estimate can do
 USUAL_DRAFT = 7  # tokens
+# A batch has one adapter, and after a change llama.cpp plans its graphs afresh.
+ADAPTER_SECONDS = 0.2
 
 Batch = dict[Running, Span]
 
@@ -28,6 +31,8 @@ Batch = dict[Running, Span]
 class BatchPlanner:
     def __init__(self, backend: Backend, grammar_threads: GrammarThreads) -> None:
         self.costs = BatchCosts(backend.context.tile)
+        self.adapter = 0  # the last batch's
+        self._adapter_until = time.monotonic() + ADAPTER_SECONDS
         self._context = backend.context
         self._grammar_threads = grammar_threads
         self._draft_model: DraftModel[Running] | DraftHead | None = None
@@ -42,8 +47,8 @@ class BatchPlanner:
             self._draft_model.begin(set(running))
         # After a failed batch, its sequences go one at a time.
         running = [run for run in running if run.suspect][:1] or running
-        running = sorted(running, key=lambda run: run.pending)
         budget = self._budget(running)
+        running = sorted(self._in_turn(running), key=lambda run: run.pending)
         batch: Batch = {}
         for served, run in enumerate(running):
             count = min(self._wanted(run), max(1, budget // (len(running) - served)), budget)
@@ -59,6 +64,14 @@ class BatchPlanner:
     def padding(self, spans: list[Span]) -> int:
         """Tokens to add after the last span, where a whole tile costs less than these alone."""
         return self._padding(Load.of(spans), spans[-1].position + len(spans[-1].tokens))
+
+    def _in_turn(self, running: list[Running]) -> list[Running]:
+        """Those of one adapter. The adapters in use take turns, in the order of their numbers."""
+        wanted, now = {run.adapter for run in running}, time.monotonic()
+        if wanted and (self.adapter not in wanted or now > self._adapter_until):
+            self.adapter = min(wanted, key=lambda number: (number <= self.adapter, number))
+            self._adapter_until = now + ADAPTER_SECONDS
+        return [run for run in running if run.adapter == self.adapter]
 
     def _padding(self, load: Load, position: int) -> int:
         context, count = self._context, self._context.tile - load.tokens

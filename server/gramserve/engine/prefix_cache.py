@@ -1,7 +1,7 @@
 """The prefix cache: llama.cpp's sequence slots, which keep their tokens after a reply ends.
 
 Invariants:
-- `Slot.tokens` is exactly what the context holds for that slot.
+- `Slot.tokens` is exactly what the context holds for that slot, `salted` by its adapter.
 - A slot is either lent to one running sequence or idle. An idle slot keeps its tokens until its
   number or its cells are needed, and they are then offered to `SavedPrefixes`.
 """

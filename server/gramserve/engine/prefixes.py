@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+SALT = 2**22  # more than any vocabulary has
+
 
 @dataclass(frozen=True, eq=False)
 class Prefix:
@@ -15,6 +17,11 @@ class Prefix:
         """How many of `tokens` would need no evaluating after this state was restored."""
         length = common_prefix(self.tokens, tokens)
         return length if self.rewinds or length == len(self.tokens) else 0
+
+
+def salted(tokens: list[int], adapter: int) -> list[int]:
+    """As the caches know them. An adapter changes every cell, so its prefixes are its own."""
+    return [tokens[0] + adapter * SALT, *tokens[1:]] if adapter and tokens else tokens
 
 
 def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:

@@ -37,6 +37,7 @@ class Request:
     vocabulary: grammask.Vocabulary  # spells the reply; the one that `grammar` was compiled for
     grammar: grammask.CompiledGrammar | None = None
     sampling: Sampling = field(default_factory=Sampling)
+    adapter: int = 0  # as the context numbers them
     n: int = 1
     max_tokens: int | None = None  # None: until the context is full
     stop: tuple[str, ...] = ()

@@ -40,6 +40,10 @@ class Running:
         self._context = context
 
     @property
+    def adapter(self) -> int:
+        return self.sequence.request.adapter
+
+    @property
     def pending(self) -> int:
         return self.reply.needed - len(self.slot.tokens)
 

@@ -112,9 +112,9 @@ class Scheduler:
         reply = sequence.reply or self._start(sequence)
         if sequence.busy or sequence.done:  # all of it may have been forced
             return
-        prefix = reply.tokens[: reply.reusable]
+        prefix = sequence.cache_key[: reply.reusable]
         if any(
-            common_prefix(prefix, run.reply.tokens) > len(run.slot.tokens)
+            common_prefix(prefix, run.sequence.cache_key) > len(run.slot.tokens)
             for run in self.running
             if not run.generating
         ):
@@ -123,7 +123,7 @@ class Scheduler:
             follow_ups = sum(run.sequence.request.is_follow_up for run in self.running)
             if follow_ups >= MAX_EVICTING_FOLLOW_UPS:
                 return
-        if not self._fits(reply.tokens):
+        if not self._fits(sequence.cache_key):
             self._too_large = sequence
             return
         if self._waits_for_file(sequence, prefix):
@@ -153,7 +153,7 @@ class Scheduler:
 
     def _fits(self, tokens: list[int]) -> bool:
         """Whether the pool can hold these tokens beside the running ones, as they are now."""
-        lists = [*(run.reply.tokens for run in self.running), tokens]
+        lists = [*(run.sequence.cache_key for run in self.running), tokens]
         cells = self._context.cells
         return sum(map(len, lists)) <= cells or cells_for(lists) <= cells
 

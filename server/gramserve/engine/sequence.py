@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import grammask
 from gramserve.backend.interface import NoTokenAllowed
 from gramserve.engine.events import Delta, Echo, Failure, Finish, Stream, Timings, Usage
+from gramserve.engine.prefixes import salted
 from gramserve.engine.reply import Reply
 from gramserve.engine.request import Request
 
@@ -29,6 +30,10 @@ class Sequence:
     @property
     def done(self) -> bool:
         return not self.busy and (self.stream.ended or bool(self.reply and self.reply.finished))
+
+    @property
+    def cache_key(self) -> list[int]:
+        return salted(self.reply.tokens, self.request.adapter) if self.reply else []
 
     @contextmanager
     def isolated(self) -> Iterator[None]:

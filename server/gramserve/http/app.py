@@ -172,18 +172,20 @@ def _models(runtime: Runtime | Encoder) -> APIRouter:
         "lifecycle": "active",
         "max_input_tokens": runtime.engine.context_size,
     }
+    names = runtime.name, *(runtime.adapters if isinstance(runtime, Runtime) else ())
+    models: dict[str, Model] = {name: {**model, "id": name, "display_name": name} for name in names}
 
     @router.get("/models")
     @router.api_route("/models", **_HEAD_TOO)
     @router.api_route("/models/", **_HEAD_TOO)
     async def list_models() -> Models:
-        return {"object": "list", "data": [model]}
+        return {"object": "list", "data": list(models.values())}
 
     @router.get("/models/{name:path}")
     @router.api_route("/models/{name:path}", **_HEAD_TOO)
     async def retrieve_model(name: str) -> Model:
-        """Any name reaches the loaded model."""
-        return model
+        """A name that is not listed reaches the first model."""
+        return models.get(name, model)
 
     return router
 

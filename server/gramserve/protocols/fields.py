@@ -103,7 +103,7 @@ class GenerationFields(ConstraintFields):
         "min_tokens": (0,),
     }
 
-    model: str = Field("", description="Any name reaches the loaded model.")
+    model: str = Field("", description="A name from /v1/models. Any other reaches the first.")
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
@@ -196,6 +196,7 @@ class GenerationFields(ConstraintFields):
         return Job(
             source,
             self.sampling(),
+            model=self.model,
             n=n,
             max_tokens=None if max_tokens == -1 else max_tokens,
             stop=tuple(filter(None, stops)),

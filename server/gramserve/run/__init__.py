@@ -220,10 +220,10 @@ def _model_digest(settings: ModelSettings) -> str:
     first = resolve_model(settings.model)
     files = [*map(first.with_name, all_parts(first.name)), *filter(None, [settings.chat_template])]
     digests = []
-    for path in files:
+    for path in *files, *settings.lora.values():
         try:
             with path.open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").hexdigest())
         except OSError as error:
             raise RunError(f"cannot read {path}: {error.strerror}") from None
-    return digest([digests, settings.tool_dialect])
+    return digest([digests, settings.tool_dialect, *settings.lora])

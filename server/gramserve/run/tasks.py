@@ -110,7 +110,7 @@ class SchemaTask:
 
     format: Format | None = None
 
-    def __init__(self, schema: str, prompt: str) -> None:
+    def __init__(self, schema: str, prompt: str, model: str = "") -> None:
         if not prompt.strip():
             raise RunError("--prompt is empty: say what to do with each row")
         if re.search("[\ud800-\udfff]", prompt):
@@ -118,6 +118,7 @@ class SchemaTask:
         self.prompt = prompt
         self._is_template = any(name for _, name in _PLACEHOLDER.findall(prompt))
         fields = {
+            "model": model,
             "messages": [{"role": "user", "content": prompt}],
             "json_schema": schema,
             "temperature": 0,

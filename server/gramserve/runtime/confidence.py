@@ -51,6 +51,7 @@ class Assessor:
     grammar: grammask.CompiledGrammar
     vocabulary: grammask.Vocabulary
     engine: Engine
+    adapter: int
 
     async def assess(self, whole: Piece, text: str, finish: Finish) -> list[Confidence]:
         """`text` is the reply as it was written. Raises `JobError` or `grammask.TooComplex`."""
@@ -153,7 +154,11 @@ class Assessor:
 
         def submit(question: _Question) -> Stream:
             request = Request(
-                question.prompt, self.vocabulary, max_tokens=0, scored_prompt=question.scored
+                question.prompt,
+                self.vocabulary,
+                adapter=self.adapter,
+                max_tokens=0,
+                scored_prompt=question.scored,
             )
             stream = self.engine.submit(request)
             cleanup.callback(stream.cancel)

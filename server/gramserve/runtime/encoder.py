@@ -45,6 +45,8 @@ class Encoder:
 
     @classmethod
     def load(cls, name: str, kind: ModelKind, path: Path, settings: ModelSettings) -> Self:
+        if settings.lora:
+            raise LoadError(f"--lora is only for models that generate text, and {name} does not")
         for setting, field in ModelSettings.model_fields.items():
             if setting not in _SETTINGS and getattr(settings, setting) != field.default:
                 flag = setting.replace("_", "-")

@@ -45,6 +45,7 @@ class SamplingOptions:
 class Job:
     source: chat.Conversation | Prompts
     sampling: SamplingOptions = field(default_factory=SamplingOptions)
+    model: str = ""  # an adapter's name; any other is the model itself
     n: int = 1  # choices for each prompt
     max_tokens: int | None = None  # None: until the context is full
     stop: tuple[str, ...] = ()

@@ -36,8 +36,8 @@ def open_prefix_files(settings: ModelSettings, backend: Backend, model: Path) ->
     try:
         # By all of its bytes: two fine-tunes of a model may differ in nothing but some weights.
         identity = hashlib.sha256(backend.context.state_format().encode())
-        for name in all_parts(model.name):
-            with model.with_name(name).open("rb") as part:
+        for path in *map(model.with_name, all_parts(model.name)), *settings.lora.values():
+            with path.open("rb") as part:
                 identity.update(hashlib.file_digest(part, "sha256").digest())
         files = PrefixFiles(folder, identity.digest(), settings.cache_disk * MIB)
     except OSError as error:

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -66,8 +66,10 @@ class Runtime:
         cache_bytes: int = 0,
         files: engine.PrefixFiles | None = None,
         reproducible: bool = False,
+        adapters: Iterable[str] = (),  # the names of the backend's, in order
     ) -> None:
         self.name = name
+        self.adapters = {adapter: number for number, adapter in enumerate(adapters, 1)}
         self.created = int(time.time())
         self.tokenizer = backend.tokenizer
         seed = 0 if reproducible else None
@@ -87,6 +89,8 @@ class Runtime:
         """Downloads and converts the model if need be. Raises `LoadError`."""
         if settings.tool_dialect not in (None, *chat.DIALECTS):
             raise LoadError(f"--tool-dialect must be one of {', '.join(chat.DIALECTS)}")
+        if _public_name(settings.model) in settings.lora:
+            raise LoadError("--lora: an adapter needs another name than the model's")
         try:
             template = (
                 chat.read_template(settings.chat_template) if settings.chat_template else None
@@ -103,6 +107,7 @@ class Runtime:
                 kv_type=settings.kv_type,
                 reproducible=settings.reproducible,
                 draft=_find_draft(settings.draft_model),
+                adapters=list(settings.lora.values()),
             )
             with ExitStack() as on_failure:
                 on_failure.callback(backend.close)
@@ -115,6 +120,7 @@ class Runtime:
                     cache_bytes=choose_cache_bytes(settings, backend),
                     files=open_prefix_files(settings, backend, path),
                     reproducible=settings.reproducible,
+                    adapters=settings.lora,
                 )
                 on_failure.pop_all()
         except (BackendError, chat.ChatError) as error:
@@ -156,7 +162,7 @@ class Runtime:
                     )
                 warnings = _placed(grammar.warnings if grammar else (), job, plan.turn)
                 start = Start(
-                    self.name,
+                    job.model if job.model in self.adapters else self.name,
                     int(time.time()),
                     len(streams) * job.n,
                     sum(map(len, plan.prompts)),
@@ -166,7 +172,9 @@ class Runtime:
                 )
                 assessor = None
                 if grammar and job.confidence:
-                    assessor = Assessor(job, plan.turn, grammar, plan.vocabulary, self.engine)
+                    assessor = Assessor(
+                        job, plan.turn, grammar, plan.vocabulary, self.engine, self._adapter(job)
+                    )
                 return Generation(
                     job,
                     start,
@@ -258,6 +266,7 @@ class Runtime:
                 vocabulary=plan.vocabulary,
                 grammar=grammar,
                 sampling=self._sampling(job, plan.vocabulary),
+                adapter=self._adapter(job),
                 n=job.n,
                 max_tokens=job.max_tokens,
                 stop=job.stop,
@@ -274,6 +283,9 @@ class Runtime:
             streams.append(self.engine.submit(request))
             at_close(streams[-1].cancel)
         return streams
+
+    def _adapter(self, job: Job) -> int:
+        return self.adapters.get(job.model, 0)
 
     def _sampling(self, job: Job, vocabulary: grammask.Vocabulary) -> Sampling:
         sampling = job.sampling.over(self.sampling)

@@ -15,6 +15,7 @@ from benchmarks.serving.server import LOGS, command, started
 from gramserve.backend.architectures import WITH_HEAD
 from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend
+from gramserve.engine import common_prefix
 from tests.models.check_architectures import (
     CELLS,
     Rig,
@@ -61,7 +62,7 @@ def check_drafts(path):
             assert 1 / top.sum() == pytest.approx(probability, abs=0.002)
             tokens.append(token)
         assert context.decode([Span(1, held, tokens, len(tokens))])
-        held += len(os.path.commonprefix([tokens, text[held:]]))
+        held += common_prefix(tokens, text[held:])
         context.truncate(1, held)
 
 
