@@ -51,3 +51,7 @@ class JobError(Exception):
         self.part = part
         self.index = index
         self.location = location
+
+    def __reduce__(self) -> tuple[type["JobError"], tuple[object, ...]]:
+        """So that it can be pickled."""
+        return JobError, (self.code, self.message, self.part, self.index, self.location)

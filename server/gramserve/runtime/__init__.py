@@ -24,7 +24,7 @@ from gramserve.chat import (
 from gramserve.engine import Health, PromptToken, Stats, Token, TokenKind
 from gramserve.models import ModelKind
 from gramserve.runtime.batcher import Encoded
-from gramserve.runtime.encoder import Encoder, load_model
+from gramserve.runtime.encoder import ENCODER_SETTINGS, Encoder, load_model
 from gramserve.runtime.encoder_jobs import EmbedJob, RerankJob
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.job import (
@@ -40,9 +40,11 @@ from gramserve.runtime.job import (
     Start,
     Totals,
 )
-from gramserve.runtime.runtime import Runtime
+from gramserve.runtime.runtime import Runtime, public_name
+from gramserve.runtime.workers import Workers
 
 __all__ = [
+    "ENCODER_SETTINGS",
     "ArgumentOptions",
     "ArgumentsDelta",
     "CallStart",
@@ -77,5 +79,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "Totals",
+    "Workers",
     "load_model",
+    "public_name",
 ]

@@ -20,7 +20,7 @@ from gramserve.runtime.runtime import NotATextModel, Runtime
 from gramserve.runtime.workers import Workers
 from gramserve.settings import ModelSettings
 
-_SETTINGS = {"model", "threads", "context", "gpu_layers", "reproducible", "max_queue"}
+ENCODER_SETTINGS = {"model", "threads", "context", "gpu_layers", "reproducible", "max_queue"}
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Encoder:
         if settings.lora:
             raise LoadError(f"--lora is only for models that generate text, and {name} does not")
         for setting, field in ModelSettings.model_fields.items():
-            if setting not in _SETTINGS and getattr(settings, setting) != field.default:
+            if setting not in ENCODER_SETTINGS and getattr(settings, setting) != field.default:
                 flag = setting.replace("_", "-")
                 logger.warning("--%s has no effect: this model generates no text.", flag)
         try:

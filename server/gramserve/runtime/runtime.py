@@ -89,7 +89,7 @@ class Runtime:
         """Downloads and converts the model if need be. Raises `LoadError`."""
         if settings.tool_dialect not in (None, *chat.DIALECTS):
             raise LoadError(f"--tool-dialect must be one of {', '.join(chat.DIALECTS)}")
-        if _public_name(settings.model) in settings.lora:
+        if public_name(settings.model) in settings.lora:
             raise LoadError("--lora: an adapter needs another name than the model's")
         try:
             template = (
@@ -97,7 +97,7 @@ class Runtime:
             )
             path = resolve_model(settings.model)
             if (kind := model_kind(path)) != "text":
-                raise NotATextModel(_public_name(settings.model), kind, path)
+                raise NotATextModel(public_name(settings.model), kind, path)
             backend = load_backend(
                 path,
                 threads=settings.threads,
@@ -112,7 +112,7 @@ class Runtime:
             with ExitStack() as on_failure:
                 on_failure.callback(backend.close)
                 runtime = cls(
-                    _public_name(settings.model),
+                    public_name(settings.model),
                     backend,
                     template=template,
                     dialect=settings.tool_dialect,
@@ -301,7 +301,7 @@ class Runtime:
         return b"".join(map(self.tokenizer.piece, prompt)).decode(errors="replace")
 
 
-def _public_name(spec: str) -> str:
+def public_name(spec: str) -> str:
     """A repository's name in full, but no more of a path than its last part."""
     path = Path(spec).expanduser()
     return path.absolute().name if path.exists() else spec
