@@ -55,7 +55,7 @@ def _flag(name: str, *short: str) -> Any:
 
 @app.command()
 def serve(
-    model: Annotated[str | None, _flag("model", "-m")] = None,
+    model: Annotated[list[str] | None, _flag("model", "-m")] = None,
     host: Annotated[str | None, _flag("host")] = None,
     port: Annotated[int | None, _flag("port")] = None,
     threads: Annotated[int | None, _flag("threads")] = None,
@@ -75,10 +75,14 @@ def serve(
     allow_origin: Annotated[list[str] | None, _flag("allow_origin")] = None,
     max_queue: Annotated[int | None, _flag("max_queue")] = None,
     store: Annotated[Path | None, _flag("store")] = None,
+    idle_seconds: Annotated[float | None, _flag("idle_seconds")] = None,
     drain_seconds: Annotated[float | None, _flag("drain_seconds")] = None,
     log_level: Annotated[str | None, _flag("log_level")] = None,
 ) -> None:
-    """Serve a model. Each flag also has a variable: --gpu-layers is GRAMSERVE_GPU_LAYERS."""
+    """Serve a model, or several if --model is repeated.
+
+    Each flag also has a variable: --gpu-layers is GRAMSERVE_GPU_LAYERS.
+    """
     settings = _settings(Settings, locals())
     process.set_up_logging(settings.log_level)
     try:
@@ -92,9 +96,16 @@ def _serve(settings: Settings) -> None:
     # Imported here, so that --help and other commands do not wait for llama.cpp and FastAPI.
     from gramserve.http.server import Server, listen
     from gramserve.http.store import Store
+    from gramserve.router import Router
     from gramserve.runtime import load_model
 
     with listen(settings) as listener, closing(Store(settings.store)) as store:
+        if len(settings.models) > 1:
+            server = Server(Router(settings), settings, store)
+            process.tune_for_router()
+            with process.on_stop_signals(server.stop):
+                server.run([listener])
+            return
         runtime = load_model(settings)
         process.tune_for(runtime.engine)
         server = Server(runtime, settings, store)

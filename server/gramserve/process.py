@@ -56,6 +56,12 @@ def tune_for(engine: "Engine | Batcher") -> None:
     Collector(engine).start()
 
 
+def tune_for_router() -> None:
+    """Keep the threads that parse requests, and the collector, from holding up its streams."""
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()
+
+
 class Collector:
     """Keeps Python's garbage collections short, since each one stops every stream.
 

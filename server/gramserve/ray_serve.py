@@ -23,6 +23,8 @@ def build(args: dict[str, Any]) -> "serve.Application":
     if args.keys() & {"host", "port"}:
         raise ValueError("Ray's proxy listens for the replicas: set host and port in http_options.")
     settings = Settings(**args)
+    if len(settings.models) > 1:
+        raise ValueError("A replica serves one model: give each its own application.")
     deployment = serve.deployment(
         serve.ingress()(_Replica),
         name="gramserve",

@@ -133,12 +133,36 @@ class Settings(ModelSettings):
     store: Path | None = Field(
         None, description="A SQLite file in which stored responses outlive the process."
     )
+    idle_seconds: float = Field(
+        300,
+        ge=0,
+        allow_inf_nan=False,
+        description="How long one of several models stays loaded with no request; 0 is for ever.",
+    )
     drain_seconds: float = Field(
         30, ge=0, allow_inf_nan=False, description="How long running requests get after SIGTERM."
     )
     log_level: LogLevel = Field(
         "info", description="debug, info, warning or error. debug adds llama.cpp's own log."
     )
+
+    @property
+    def models(self) -> list[str]:
+        """`model` has a line for each."""
+        return self.model.split("\n")
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _in_lines(cls, value: Any) -> Any:
+        """From repeated flags, lines or commas. A comma in an existing path is part of it."""
+        lines = re.split("[\r\n]", value) if isinstance(value, str) else value
+        if not (isinstance(lines, list) and all(isinstance(line, str) for line in lines)):
+            return value
+        specs: list[str] = []
+        for line in map(str.strip, lines):
+            is_path = os.path.exists(os.path.expanduser(line))  # noqa: PTH110, PTH111 (Path's raise)
+            specs += [line] if is_path else map(str.strip, line.split(","))
+        return "\n".join(filter(None, specs))
 
     @field_validator("allow_origin", mode="before")
     @classmethod

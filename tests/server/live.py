@@ -23,7 +23,7 @@ class LiveServer:
     """`client` is the OpenAI SDK, and `http` a plain client with the server as its base URL."""
 
     def __init__(self, runtime, settings):
-        self.runtime, self.engine = runtime, runtime.engine
+        self.runtime = runtime
         self.store = Store(settings.store)
         self._server = Server(runtime, settings.model_copy(update={"drain_seconds": 0}), self.store)
         listener = socket.socket(proto=socket.IPPROTO_TCP)
@@ -46,8 +46,15 @@ class LiveServer:
         self.http.close()
         self._server.stop()
         self._thread.join()
-        self.runtime.close()
         self.store.close()
+        self.close_models()
+
+    def close_models(self):
+        self.runtime.close()
+
+    @property
+    def engine(self):
+        return self.runtime.engine
 
     def chat(self, content="Hello", **fields):
         """POST a chat request, and return the HTTP response."""
@@ -64,12 +71,13 @@ class LiveServer:
         assert response.status_code == 200, response.text
         return response.json()["choices"][0]["message"]["content"]
 
-    def send(self, path, body):
+    def send(self, path, body, headers=()):
         """POST on a bare socket, which the caller closes."""
         data = json.dumps(body).encode()
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=20)
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
-        connection.sendall(head.encode() + data)
+        fields = {"Host": "localhost", "Content-Length": len(data), **dict(headers)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        connection.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + data)
         return connection
 
     def last_prompt(self):

@@ -5,7 +5,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from traceback import clear_frames
@@ -19,10 +19,11 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gramserve import limits
-from gramserve.http.metrics import Metrics
+from gramserve.http.metrics import RequestMetrics
+from gramserve.http.served import Model, Models
 from gramserve.protocols.errors import RequestError
 from gramserve.protocols.messages import error_envelope
-from gramserve.runtime import Encoded, Encoder, Event, Piece, Runtime, Totals
+from gramserve.runtime import Conversation, Encoded, Event, ModelKind, Piece, Prompts, Totals
 
 _log = logging.getLogger("gramserve.requests")
 
@@ -37,8 +38,8 @@ T = TypeVar("T")
 class _Shared:
     """What all open requests have in common."""
 
-    runtime: Runtime | Encoder
-    metrics: Metrics
+    models: Models
+    metrics: Mapping[str, RequestMetrics]  # by `_label`
     body_bytes: int = 0
 
 
@@ -52,15 +53,31 @@ class RequestContext:
     status: int | None = None
     facts: dict[str, int | str] = field(default_factory=dict)  # for the log, which holds no text
     _has_text: bool = False
+    _label: str = ""  # the request's model, if there are several
 
     @staticmethod
     def of(request: Request) -> "RequestContext":
         context: RequestContext = request.scope["gramserve.context"]
         return context
 
+    @property
+    def metrics(self) -> RequestMetrics:
+        return self._shared.metrics[self._label]
+
+    def choose(self, name: str, kind: ModelKind | None, has_images: bool = False) -> Model:
+        """The model that answers this request. With no `kind`, any will do."""
+        model = self._shared.models.choose(name, kind, has_images)
+        if self._shared.models.are_several:
+            self._label = model.name
+            self.facts["model"] = quote(model.name)
+        return model
+
+    def choose_for(self, name: str, source: Conversation | Prompts) -> Model:
+        return self.choose(name, "text")
+
     async def work(self, function: Callable[[], T]) -> T:
         """Do CPU work off the event loop, where it would stall every stream."""
-        return await self._shared.runtime.workers.run(function, self.body_bytes)
+        return await self._shared.models.workers.run(function, self.body_bytes)
 
     def hold(self, more: int) -> None:
         """Count more bytes of the body against the limits, until the request ends."""
@@ -74,7 +91,7 @@ class RequestContext:
 
     def note(self, event: Event | Encoded) -> None:
         """For the metrics and the log."""
-        metrics = self._shared.metrics
+        metrics = self.metrics
         if isinstance(event, Piece) and not self._has_text:
             self._has_text = True
             metrics.first_token_seconds.observe(self.seconds())
@@ -104,7 +121,7 @@ class RequestContext:
             error = RequestError(message, code="internal_error")
         _forget_locals(cause)
         self.facts["error"] = error.code
-        self._shared.metrics.errors.labels(error.code).inc()
+        self.metrics.errors.labels(error.code).inc()
         return error
 
 
@@ -144,9 +161,9 @@ def _forget_locals(error: BaseException | None) -> None:
 
 
 class ContextMiddleware:
-    def __init__(self, app: ASGIApp, runtime: Runtime | Encoder, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, models: Models, metrics: Mapping[str, RequestMetrics]) -> None:
         self._app = app
-        self._shared = _Shared(runtime, metrics)
+        self._shared = _Shared(models, metrics)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -184,14 +201,14 @@ class ContextMiddleware:
         try:
             await self._app(scope, receive, send)
         except asyncio.CancelledError:
-            if self._shared.runtime.engine.health() == "ok":
+            if self._shared.models.health() == "ok":
                 raise
             # A server that stops cancels what never reached the engine, such as an upload.
             raise RequestError("The server is shutting down.", code="unavailable") from None
 
     def _report(self, context: RequestContext, scope: Scope, status: int | None) -> None:
         route = _route(scope)
-        self._shared.metrics.requests.labels(route, status).inc()
+        context.metrics.requests.labels(route, status).inc()
         facts = {"seconds": f"{context.seconds():.3f}", **context.facts}
         is_probe = route in ("/health", "/metrics") and status == 200
         _log.log(

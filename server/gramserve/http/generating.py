@@ -9,7 +9,7 @@ from gramserve.http.bodies import event_stream, json_reply
 from gramserve.http.context import RequestContext
 from gramserve.protocols.fields import GenerationFields
 from gramserve.protocols.replies import Writer
-from gramserve.runtime import Event, Runtime
+from gramserve.runtime import Conversation, Event
 
 Body = TypeVar("Body", bound=GenerationFields)
 
@@ -23,10 +23,10 @@ ALSO_STREAMS: dict[int | str, dict[str, Any]] = {
 
 
 async def generate(
-    runtime: Runtime, body: Body, request: Request, new_writer: Callable[[Body, str], Writer]
+    body: Body, request: Request, new_writer: Callable[[Body, str], Writer]
 ) -> Response:
     context = RequestContext.of(request)
-    events = await start(runtime, body, context)
+    events = await start(body, context)
     writer = new_writer(body, context.id)
     if body.stream:
         return event_stream(context, events, writer)
@@ -34,12 +34,11 @@ async def generate(
     return await json_reply(context, lambda: writer.whole(collected))
 
 
-async def start(
-    runtime: Runtime, body: GenerationFields, context: RequestContext
-) -> AsyncGenerator[Event]:
+async def start(body: GenerationFields, context: RequestContext) -> AsyncGenerator[Event]:
     """Raises `RequestError` for whatever can be refused before the reply's first byte."""
     with body.naming_errors():
-        started = await runtime.start(await context.work(body.job), context.body_bytes)
+        job = await context.work(body.job)
+        started = await context.choose_for(body.model, job.source).start(job, context.body_bytes)
     generation = context.cleanup.enter_context(started)
 
     async def events() -> AsyncGenerator[Event]:
@@ -49,3 +48,11 @@ async def start(
                 yield event
 
     return events()
+
+
+async def count_tokens(
+    body: GenerationFields, conversation: Callable[[], Conversation], context: RequestContext
+) -> int:
+    with body.naming_errors():
+        source = await context.work(conversation)
+        return await context.choose_for(body.model, source).count_tokens(source, context.body_bytes)

@@ -4,12 +4,11 @@ from fastapi import APIRouter, Request, Response
 
 from gramserve.http.bodies import JsonRoute, json_reply
 from gramserve.http.context import RequestContext
-from gramserve.http.generating import ALSO_STREAMS, generate
+from gramserve.http.generating import ALSO_STREAMS, count_tokens, generate
 from gramserve.protocols import messages
-from gramserve.runtime import Runtime
 
 
-def message_routes(runtime: Runtime) -> APIRouter:
+def message_routes() -> APIRouter:
     router = APIRouter(
         route_class=JsonRoute,
         responses={
@@ -20,14 +19,12 @@ def message_routes(runtime: Runtime) -> APIRouter:
 
     @router.post("/messages", response_model=messages.MessageReply, responses=ALSO_STREAMS)
     async def create_message(body: messages.MessageRequest, request: Request) -> Response:
-        return await generate(runtime, body, request, messages.MessageWriter)
+        return await generate(body, request, messages.MessageWriter)
 
     @router.post("/messages/count_tokens", response_model=messages.TokenCount)
     async def count_message_tokens(body: messages.MessageRequest, request: Request) -> Response:
         context = RequestContext.of(request)
-        with body.naming_errors():
-            conversation = await context.work(body.conversation)
-            tokens = await runtime.count_tokens(conversation, context.body_bytes)
+        tokens = await count_tokens(body, body.conversation, context)
         return await json_reply(context, lambda: messages.token_count(body, tokens))
 
     return router

@@ -1,8 +1,9 @@
-"""What /metrics reports. Each app has its own registry, so several can share a process."""
+"""What /metrics reports. No registry is global, so several apps can share a process."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, exposition
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -10,28 +11,72 @@ from gramserve.runtime import Encoder, Runtime
 
 _SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
+Families = list[Metric]
 
-class Metrics:
-    def __init__(self, runtime: Runtime | Encoder) -> None:
-        self.registry = CollectorRegistry()
-        self.registry.register(_RuntimeCollector(runtime))
-        ProcessCollector(registry=self.registry)
 
+class RequestMetrics:
+    """Of the requests to one model."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
         self.requests = self._counter("requests", "Requests answered.", "route", "status")
         self.errors = self._counter("errors", "Errors sent, in mid-stream too.", "code")
-        self.request_seconds = self._histogram("request", "A generating request, whole.")
-        self.queue_seconds = self._histogram("queue", "The wait for a slot.")
-        self.first_token_seconds = self._histogram("first_token", "From arrival to first text.")
-        compile_seconds = self._histogram("compile", "Compiling one constraint.")
-        if isinstance(runtime, Runtime):
-            runtime.grammars.on_compiled = compile_seconds.observe
+        self.request_seconds = _histogram("request", "A generating request, whole.", registry)
+        self.queue_seconds = _histogram("queue", "The wait for a slot.", registry)
+        self.first_token_seconds = _histogram(
+            "first_token", "From arrival to first text.", registry
+        )
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"gramserve_{name}", meaning, labels, registry=self.registry)
 
-    def _histogram(self, name: str, meaning: str) -> Histogram:
-        name = f"gramserve_{name}_seconds"
-        return Histogram(name, meaning, buckets=_SECONDS, registry=self.registry)
+
+def model_registry(runtime: Runtime | Encoder) -> CollectorRegistry:
+    """What only the process that holds the model can tell."""
+    registry = CollectorRegistry()
+    registry.register(_RuntimeCollector(runtime))
+    ProcessCollector(registry=registry)
+    compile_seconds = _histogram("compile", "Compiling one constraint.", registry)
+    if isinstance(runtime, Runtime):
+        runtime.grammars.on_compiled = compile_seconds.observe
+    return registry
+
+
+def process_families() -> Families:
+    return list(ProcessCollector(registry=None).collect())
+
+
+def load_families(is_loaded: bool, loads: int, failures: int) -> Families:
+    return [
+        GaugeMetricFamily("gramserve_loaded", "1 while the model is loaded.", is_loaded),
+        CounterMetricFamily("gramserve_loads", "Times that the model has loaded.", loads),
+        CounterMetricFamily("gramserve_failures", "Failed loads, and deaths.", failures),
+    ]
+
+
+def as_text(parts: Iterable[tuple[str, Iterable[Metric]]]) -> bytes:
+    """Each part's samples get its name as the label `model`, unless that is empty."""
+    merged: dict[str, Metric] = {}
+    for model, families in parts:
+        label = {"model": model} if model else {}
+        for each in families:
+            family = merged.setdefault(each.name, Metric(each.name, each.documentation, each.type))
+            family.samples += [
+                sample._replace(labels=sample.labels | label) for sample in each.samples
+            ]
+    return exposition.generate_latest(_Collected(merged.values()))
+
+
+def _histogram(name: str, meaning: str, registry: CollectorRegistry) -> Histogram:
+    return Histogram(f"gramserve_{name}_seconds", meaning, buckets=_SECONDS, registry=registry)
+
+
+@dataclass
+class _Collected(Collector):
+    families: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
 
 
 class _RuntimeCollector(Collector):

@@ -10,29 +10,29 @@ from fastapi import APIRouter, Request, Response
 from gramserve import limits
 from gramserve.http.bodies import JsonRoute, as_json, event_stream, json_reply
 from gramserve.http.context import RequestContext
-from gramserve.http.generating import ALSO_STREAMS, start
+from gramserve.http.generating import ALSO_STREAMS, count_tokens, start
 from gramserve.http.store import Store
 from gramserve.protocols import responses
 from gramserve.protocols.body import validate_fields
 from gramserve.protocols.errors import RequestError, invalid, unsupported
 from gramserve.protocols.responses import ResponseRequest, ResponseWriter, stored
-from gramserve.runtime import Event, Runtime, Totals
+from gramserve.runtime import Event, Totals
 
 T = TypeVar("T")
 
 
-def routers(runtime: Runtime, store: Store) -> tuple[APIRouter, APIRouter]:
-    return _creating(runtime, store), _retrieving(store)
+def routers(store: Store) -> tuple[APIRouter, APIRouter]:
+    return _creating(store), _retrieving(store)
 
 
-def _creating(runtime: Runtime, store: Store) -> APIRouter:
+def _creating(store: Store) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
 
     @router.post("/responses", response_model=responses.Response, responses=ALSO_STREAMS)
     async def create_response(body: ResponseRequest, request: Request) -> Response:
         context = RequestContext.of(request)
         body = await _recall(store, context, body)
-        events = await start(runtime, body, context)
+        events = await start(body, context)
         writer = ResponseWriter(body, context.id)
 
         async def saved_before_the_last() -> AsyncGenerator[Event]:
@@ -53,9 +53,7 @@ def _creating(runtime: Runtime, store: Store) -> APIRouter:
     async def count_input_tokens(body: ResponseRequest, request: Request) -> Response:
         context = RequestContext.of(request)
         body = await _recall(store, context, body)
-        with body.naming_errors():
-            conversation = await context.work(body.conversation)
-            tokens = await runtime.count_tokens(conversation, context.body_bytes)
+        tokens = await count_tokens(body, body.conversation, context)
         return await json_reply(context, lambda: responses.token_count(body, tokens))
 
     return router

@@ -1,4 +1,4 @@
-"""Uvicorn on a socket, tied to the runtime's life."""
+"""Uvicorn on a socket, tied to the models' life."""
 
 import asyncio
 import ipaddress
@@ -15,6 +15,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from gramserve import limits
 from gramserve.errors import LoadError
 from gramserve.http.app import create_app
+from gramserve.http.served import Models, as_models
 from gramserve.http.store import Store
 from gramserve.runtime import Encoder, Runtime
 from gramserve.settings import Settings
@@ -47,9 +48,12 @@ def listen(settings: Settings) -> socket.socket:
 class Server(uvicorn.Server):
     """Runs until `stop` is called, or the engine dies."""
 
-    def __init__(self, runtime: Runtime | Encoder, settings: Settings, store: Store) -> None:
+    def __init__(
+        self, served: Runtime | Encoder | Models, settings: Settings, store: Store
+    ) -> None:
+        self._models = as_models(served)
         config = uvicorn.Config(
-            create_app(runtime, settings, store),
+            create_app(self._models, settings, store),
             http=_Connection,
             lifespan="off",
             log_config=None,
@@ -57,8 +61,6 @@ class Server(uvicorn.Server):
             timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
         )
         super().__init__(config)
-        self._name = runtime.name
-        self._engine = runtime.engine
         self._drain_seconds = settings.drain_seconds
         self._deadline = math.inf
 
@@ -72,15 +74,18 @@ class Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield  # they are the command's to handle
 
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        async with self._models.running():
+            await super().serve(sockets)
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         host, port = self.servers[0].sockets[0].getsockname()[:2]
-        _log.info(
-            "Serving %s at http://%s:%d", self._name, f"[{host}]" if ":" in host else host, port
-        )
+        names = ", ".join(card.name for card in self._models.cards())
+        _log.info("Serving %s at http://%s:%d", names, f"[{host}]" if ":" in host else host, port)
 
     async def on_tick(self, counter: int) -> bool:
-        if self._engine.health() == "dead":
+        if self._models.health() == "dead":
             await asyncio.sleep(_FAREWELL_SECONDS)  # meanwhile /health says why
             return True
         return await super().on_tick(counter)
@@ -97,7 +102,7 @@ class Server(uvicorn.Server):
 
     def _drain(self, seconds: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + seconds)
-        self._engine.drain(seconds)
+        self._models.drain(seconds)
 
 
 class _Connection(H11Protocol):

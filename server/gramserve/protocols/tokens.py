@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from pydantic import Field
 from typing_extensions import TypedDict
 
 from gramserve.protocols.body import Closed, TokenIds
@@ -15,12 +14,12 @@ class TokenizeRequest(Closed):
     add_special: bool = False
     parse_special: bool = True
     with_pieces: bool = False
-    model: str = Field("", description="Has no effect.")
+    model: str = ""
 
 
 class DetokenizeRequest(Closed):
     tokens: TokenIds
-    model: str = Field("", description="Has no effect.")
+    model: str = ""
 
 
 class TokenPiece(TypedDict):

@@ -28,7 +28,7 @@ class Envelope(TypedDict):
 class EncoderFields(Lenient):
     hints: ClassVar[tuple[str, ...]] = ("priority", "user")
 
-    model: str = Field("", description="Any name reaches the loaded model.")
+    model: str = Field("", description="A name from /v1/models. Any other reaches the first.")
     truncate: bool = Field(False, description="Cut an input that is too long, and do not refuse.")
     truncation: bool = Field(False, description="Jina's and Voyage's name for truncate.")
     truncate_prompt_tokens: PositiveInt | Literal[-1] | None = Field(
