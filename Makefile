@@ -15,7 +15,7 @@ EMBEDDER := $(MODELS)/all-MiniLM-L6-v2-F16.gguf
 RERANKER := $(MODELS)/ms-marco-MiniLM-L6-v2-F16.gguf
 
 .PHONY: run test test-clients test-models test-architectures test-heads test-transformers
-.PHONY: lint models
+.PHONY: lint models test-router bench-router
 .PHONY: bench repeatability walk-masks bench-masks bench-tools bench-values bench-embeddings
 .PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
@@ -30,6 +30,9 @@ test-clients: .venv/.installed-dev .venv-clients/.installed build/agents/.instal
 
 test-models: .venv/.installed-dev models
 	GRANITE=$(GRANITE) SMOLLM3=$(SMOLLM3) $(BIN)/pytest tests/models/check_tool_loops.py $(ARGS)
+
+test-router: .venv/.installed-dev
+	$(BIN)/pytest tests/server/router/check_lifecycle.py $(ARGS)
 
 test-architectures: .venv/.installed-dev build/blueprints
 	$(BIN)/pytest tests/models/check_architectures.py $(ARGS)
@@ -49,6 +52,9 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev .venv/.installed-bench $(filter $(PEER_BUILD)/%,$(PEER))
 	$(BIN)/python -m benchmarks.serving --peer $(PEER) --models $(MODELS) $(ARGS)
+
+bench-router: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.serving.router_cost $(ARGS)
 
 repeatability: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.serving.repeatability $(ARGS)
