@@ -12,9 +12,9 @@ class Refusal extends Error {
   }
 }
 
-export async function loadedModel(key) {
+export async function listModels(key) {
   const response = await call("models", key, {});
-  return (await response.json()).data[0];
+  return (await response.json()).data;
 }
 
 /** The chunks of a streamed reply. One that breaks off throws, so it never passes for whole. */

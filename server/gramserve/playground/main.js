@@ -1,14 +1,14 @@
 // Connects the page's buttons and keys to what they do.
 
-import { BASE_URL, chunksOf, loadedModel } from "./client.js";
+import { BASE_URL, chunksOf, listModels } from "./client.js";
 import { byId, toClipboard } from "./dom.js";
 import { readDraft, setUpForm } from "./form.js";
+import { chosenModel, setUpModels, showModels } from "./models.js";
 import { clearNotes, showError, showWarning } from "./notes.js";
 import { clearReply, ReplyView, setUpReply, showStatus } from "./reply.js";
 import { requestOf, traced } from "./request.js";
 import { asCurl, asPython } from "./snippets.js";
 
-let modelName = "gramserve"; // any name reaches the loaded model
 let needsKey = false;
 let running = null; // the AbortController of the reply that is on the page
 
@@ -28,9 +28,9 @@ async function run() {
   const draft = readDraft();
   const view = new ReplyView(draft);
   byId("stop").disabled = false;
-  showModel(); // the key may be new, or the server restarted with another model
+  askForModels(); // the key may be new, or the server restarted with other models
   try {
-    const request = traced(requestOf(draft, modelName), draft);
+    const request = traced(requestOf(draft, chosenModel()), draft);
     for await (const chunk of chunksOf(request, draft.key, controller.signal)) {
       controller.signal.throwIfAborted();
       for (const warning of chunk.warnings ?? []) showWarning(warning, draft);
@@ -44,6 +44,7 @@ async function run() {
   if (running !== controller) return;
   if (document.activeElement === byId("stop")) byId("run").focus();
   byId("stop").disabled = true;
+  if (!byId("modelChoice").hidden) askForModels(); // this one may have just loaded
 }
 
 async function copy(write) {
@@ -52,7 +53,7 @@ async function copy(write) {
   const panel = byId("code-panel");
   panel.hidden = true;
   try {
-    byId("code").textContent = write(requestOf(draft, modelName), BASE_URL, needsKey);
+    byId("code").textContent = write(requestOf(draft, chosenModel()), BASE_URL, needsKey);
   } catch (error) {
     clearNotes();
     showError(error, draft);
@@ -65,11 +66,9 @@ async function copy(write) {
   if (!copied) getSelection().selectAllChildren(byId("code"));
 }
 
-async function showModel() {
+async function askForModels() {
   try {
-    const model = await loadedModel(byId("key").value);
-    modelName = model.id;
-    byId("model").textContent = `${model.id} · ${model.max_model_len} tokens of context`;
+    showModels(await listModels(byId("key").value));
   } catch (error) {
     const locked = error.code === "invalid_api_key";
     needsKey ||= locked;
@@ -78,6 +77,7 @@ async function showModel() {
 }
 
 setUpForm(discard);
+setUpModels();
 setUpReply();
 byId("request").addEventListener("submit", (event) => {
   event.preventDefault();
@@ -88,7 +88,7 @@ byId("curl").addEventListener("click", () => copy(asCurl));
 byId("python").addEventListener("click", () => copy(asPython));
 // Not on `change`, which comes as Run is pressed: the button would move before it is released.
 byId("key").addEventListener("input", () => clearNotes(byId("key").parentElement));
-byId("key").addEventListener("change", showModel);
+byId("key").addEventListener("change", askForModels);
 document.addEventListener("keydown", (event) => {
   if (event.isComposing) return;
   if (event.key === "Escape") running?.abort();
@@ -97,4 +97,4 @@ document.addEventListener("keydown", (event) => {
     byId("request").requestSubmit();
   }
 });
-showModel();
+askForModels();
