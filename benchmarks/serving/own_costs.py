@@ -5,17 +5,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
-
-import gguf
 
 from benchmarks.serving import workloads
 from benchmarks.serving.client import Body, Client, Reply, content
 
 SHORT_REPLY = 50  # tokens
-F16_BYTES = 2
 
 
 class Shared(NamedTuple):
@@ -59,17 +55,3 @@ def _cost_per_token(ours: Client, body: Body) -> float:
     tokens = ours.chat(body).completion_tokens
     seconds = time.perf_counter() - started
     return (seconds - (ours.metric("decode_seconds") - decoded)) / tokens
-
-
-def kv_cache_bytes(model: Path, context: int) -> int:
-    fields = gguf.GGUFReader(model).fields
-    architecture = fields["general.architecture"].contents()
-
-    def size(name: str) -> int:
-        return int(fields[f"{architecture}.{name}"].contents())
-
-    if f"{architecture}.attention.key_length" in fields:
-        head = size("attention.key_length")
-    else:
-        head = size("embedding_length") // size("attention.head_count")
-    return 2 * F16_BYTES * head * size("attention.head_count_kv") * size("block_count") * context

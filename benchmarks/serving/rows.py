@@ -122,9 +122,7 @@ def _overhead(run: Run, lineup: Lineup) -> None:
     for length, seconds in by_length.items():
         run.own_costs[f"Time for each token of a {length}-token reply"] = f"{1e3 * seconds:.2f} ms"
     model = lineup.model.stat().st_size / 1e6
-    cache = own_costs.kv_cache_bytes(lineup.model, lineup.context) / 1e6
-    beyond = f"Peak memory beyond the model ({model:.0f} MB) and KV cache ({cache:.0f} MB)"
-    run.own_costs[beyond] = f"{peak - model - cache:.0f} MB"
+    run.own_costs[f"Peak memory beyond the model's {model:.0f} MB"] = f"{peak - model:.0f} MB"
 
 
 class Row(NamedTuple):
