@@ -9,19 +9,22 @@ from functools import cached_property
 from random import Random
 
 import grammask
-from gramserve.backend import Tokenizer
+from gramserve.backend import Tile, Tokenizer, Vision
 from gramserve.chat.aliases import with_aliases
 from gramserve.chat.conversation import ArgumentOptions, ChatError, Conversation, Tool
 from gramserve.chat.derive import derive
 from gramserve.chat.derive.abilities import prints_messages
 from gramserve.chat.derive.conventions import find_conventions
 from gramserve.chat.dialects import DIALECTS, Reasoning
-from gramserve.chat.escaping import Escaper
+from gramserve.chat.escaping import Escaper, split_at_images
 from gramserve.chat.grammar import Arguments, ReplySpec, reply_constraint, reply_spec
 from gramserve.chat.parser import CallStart, ContentDelta, Delta, ReplyParser
 from gramserve.chat.prefill import split_prefill, write_prefill
 from gramserve.chat.prompt import Prompter
 from gramserve.chat.template import CHATML, Sources, Template
+from gramserve.images import Image
+
+IMAGE_MARK = "<__media__>"  # as llama.cpp shows one; it is never looked for
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +40,21 @@ class Turn:
     prefill: str  # content that the prompt ends with; `constraint` covers it and then the reply
     _spec: ReplySpec
     _names: Mapping[str, str]  # the caller's, for the tools that the model knows by an alias
-    _encode: Callable[[], list[int]]
+    _encode: Callable[[], tuple[list[int], dict[int, Tile]]]
 
     @cached_property
     def tokens(self) -> tuple[int, ...]:
+        return tuple(self._encoded[0])
+
+    @property
+    def tiles(self) -> Mapping[int, Tile]:
+        """Of the images, by where each starts in `tokens`."""
+        return self._encoded[1]
+
+    @cached_property
+    def _encoded(self) -> tuple[list[int], dict[int, Tile]]:
         """Found on first use, so that a text of megabytes can be refused before that."""
-        return tuple(self._encode())
+        return self._encode()
 
     @property
     def end(self) -> str:
@@ -121,10 +133,12 @@ class Chat:
         compile: Callable[
             [grammask.Constraint, grammask.Vocabulary], grammask.CompiledGrammar
         ] = grammask.compile,
+        vision: Vision | None = None,
     ) -> None:
         if dialect is not None and dialect not in DIALECTS:
             raise ChatError(f"There is no dialect {dialect!r}. Choose from: {', '.join(DIALECTS)}.")
         self._tokenizer = tokenizer
+        self._vision = vision
         self._compile_for = compile
         self._escaper = Escaper(tokenizer.special_tokens)
 
@@ -159,15 +173,17 @@ class Chat:
         spec = reply_spec(conversation, self.dialect, prompt, self._compile)
         prefilled, spec = write_prefill(begun, spec, self._escaper.escape)
         prompt += prefilled
+        texts, numbers = split_at_images(prompt)
+        images = _shown(conversation.images, numbers, texts[-1])
         return Turn(
-            text=self._escaper.reveal(prompt),
+            text=IMAGE_MARK.join(map(self._escaper.reveal, texts)),
             constraint=reply_constraint(spec),
             thinking=spec.thinking,
             in_thinking=spec.in_thinking,
             prefill=begun.content,
             _spec=spec,
             _names=names,
-            _encode=lambda: self._tokenizer.encode(self._escaper.segments(prompt), add_bos=True),
+            _encode=lambda: self._encode(texts, images),
         )
 
     def arguments_of(self, tool: Tool, options: ArgumentOptions) -> grammask.Constraint:
@@ -176,8 +192,30 @@ class Chat:
         [arguments] = reply_spec(alone, self.dialect, "", self._compile).tools.values()
         return arguments
 
+    def _encode(self, texts: list[str], images: list[Image]) -> tuple[list[int], dict[int, Tile]]:
+        first, *others = map(self._escaper.segments, texts)
+        tokens, tiles = self._tokenizer.encode(first, add_bos=True), {}
+        layouts = self._vision.lay_out(images) if self._vision and images else []
+        for layout, following in zip(layouts, others, strict=True):
+            for part in layout:
+                if isinstance(part, Tile):
+                    tiles[len(tokens)] = part
+                tokens += part.ids if isinstance(part, Tile) else [part]
+            tokens += self._tokenizer.encode(following)
+        return tokens, tiles
+
     def _compile(self, constraint: grammask.Constraint) -> grammask.CompiledGrammar:
         return self._compile_for(constraint, self.vocabulary)
+
+
+def _shown(images: list[Image], numbers: list[int], last_text: str) -> list[Image]:
+    """In the prompt's order. A reply that had not seen one would be wrong in silence."""
+    for number, image in enumerate(images):
+        if number not in numbers:
+            raise ChatError("The model's chat template leaves this image out.", image.name)
+    if images and not last_text:
+        raise ChatError("The model's chat template puts nothing after the image.", "messages")
+    return [images[number] for number in numbers]
 
 
 def _sources(tokenizer: Tokenizer, given: Sources | str | None) -> Sources:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import grammask
 from gramserve.errors import JobError, JobErrorCode
+from gramserve.images import Image
 
 # Models know only functions, so a custom tool is shown as one with this single argument.
 INPUT = "input"
@@ -50,6 +51,26 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""  # the call that a `tool` message answers
     name: str = ""
+    images: tuple[tuple[int, Image], ...] = ()  # each after so many characters of the content
+
+    def parts(self) -> Iterator[str | Image]:
+        start = 0
+        for end, image in self.images:
+            yield from filter(None, [self.content[start:end], image])
+            start = end
+        yield from filter(None, [self.content[start:]])
+
+    def with_parts(self, parts: Iterable[str | Image]) -> Message:
+        """As in llama-server, a line break parts two texts, and nothing a text from an image."""
+        texts, images, length, gap = [], [], 0, ""
+        for part in parts:
+            if isinstance(part, Image):
+                images.append((length, part))
+                gap = ""
+            else:
+                texts.append(gap + part)
+                length, gap = length + len(texts[-1]), "\n"
+        return replace(self, content="".join(texts), images=tuple(images))
 
 
 @dataclass(frozen=True)
@@ -92,6 +113,10 @@ class Conversation:
     thinking_budget: int | None = None  # in tokens; 0 turns thinking off
     continues: bool = False  # the last message is the assistant's, and the start of the reply
     truncates: bool = False  # the oldest messages give way when the context is too small
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for _, image in message.images]
 
     @property
     def wants_thinking(self) -> bool | None:

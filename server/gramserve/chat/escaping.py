@@ -10,12 +10,13 @@ is swapped back, as a literal segment. Invariants:
 - The swap is one character for one, and changes neither lengths nor whitespace.
 - A template may supply a token's brackets itself, as in `'<' ~ key ~ '>'`. So a string that is a
   token's bare name gets a fence as it is printed or joined, which makes its first letter literal.
+- An image goes through the template as a stand-in too, so no text can pass for one.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import cycle
 from typing import Any
 
@@ -24,6 +25,8 @@ from gramserve.chat.conversation import ChatError
 
 _FIRST_STAND_IN = 0xD800
 _FENCE = "\udfff"
+_IMAGE = re.compile("([\udf00-\udffe])")
+_FIRST_IMAGE = 0xDF00
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HIDDEN = re.compile(f"([\ud800-\udffe]+|{_FENCE}.?)")
 _NAME = re.compile(r"\W*+(\w++)\W*+")  # a word, and any brackets and whitespace around it
@@ -75,6 +78,11 @@ class Escaper:
             return [self.escape(item) for item in value]
         return value
 
+    def escape_parts(self, parts: Iterable[str | int]) -> str:
+        """Texts, and the numbers of the images between them."""
+        escaped = (self.escape(p) if isinstance(p, str) else chr(_FIRST_IMAGE + p) for p in parts)
+        return self._hidden("".join(escaped))
+
     def hide(self, text: str) -> str:
         for symbol, stand_in in self._swaps:
             text = text.replace(symbol, stand_in)
@@ -89,3 +97,9 @@ class Escaper:
         """Rendered text, cut so that no special token can cover a hidden character."""
         parts = zip(_HIDDEN.split(text), cycle([False, True]))
         return [Segment(self.reveal(part), literal) for part, literal in parts if part]
+
+
+def split_at_images(text: str) -> tuple[list[str], list[int]]:
+    """The images' numbers, and the texts before, between and after them."""
+    parts = _IMAGE.split(text)
+    return parts[::2], [ord(stand_in) - _FIRST_IMAGE for stand_in in parts[1::2]]

@@ -34,7 +34,8 @@ class History:
     ) -> list[PastMessage]:
         """`additions` go into the system prompt, which the assistant may `acknowledge`."""
         can = self.abilities
-        messages = _pair_results([self._escape(message) for message in history], self.form)
+        numbers = count()
+        messages = _pair_results([self._escape(each, numbers) for each in history], self.form)
         if not can.empty_answer:
             messages = [m for m in messages if m.role != "assistant" or m.content or m.calls]
         if self.form.separator is None:
@@ -48,11 +49,16 @@ class History:
             messages = list(_take_turns(_merge_repeats(messages, can.text_before_calls)))
         return self._with_a_question(messages)
 
-    def _escape(self, message: Message) -> PastMessage:
+    def _escape(self, message: Message, image_numbers: Iterator[int]) -> PastMessage:
         def escape(text: str) -> str:
             return cast(str, self.escaper.escape(as_valid_text(text)))
 
         content, name = escape(message.content), escape(message.name)
+        if message.images:
+            content = self.escaper.escape_parts(
+                as_valid_text(part) if isinstance(part, str) else next(image_numbers)
+                for part in message.parts()
+            )
         # Beside calls, a template may take the name for the tool's.
         if name and (message.tool_calls or message.role not in (*self.abilities.names, "tool")):
             content, name = instructions.spoken_by(name, content), ""

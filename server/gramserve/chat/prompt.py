@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import grammask
@@ -60,9 +61,16 @@ class Prompter:
                 instructions.tool_schema(function["name"], function["parameters"])
                 for function in tools_with_losses(self._renderer, functions)
             )
-        additions += map(escape, _about_values(conversation, for_template or in_our_words))
+        history, tools = conversation.messages, for_template or in_our_words
+        about_values = _about_values(conversation, tools)
+        if conversation.images and history[-1].role == "user" and not tools:
+            # After the images, which then stay cached when the next question has another schema.
+            content = "\n\n".join([history[-1].content, *about_values])
+            history = (*history[:-1], replace(history[-1], content=content))
+        else:
+            additions += map(escape, about_values)
         messages = self._history.for_template(
-            conversation.messages,
+            history,
             additions,
             acknowledge=bool(in_our_words) and self._calls == GENERIC.calls,
             thinks=conversation.wants_thinking is not False,

@@ -25,7 +25,7 @@ from jinja2.visitor import NodeTransformer
 from pydantic import BaseModel, ValidationError
 
 from gramserve.chat.conversation import ChatError
-from gramserve.chat.escaping import Escaper
+from gramserve.chat.escaping import Escaper, split_at_images
 
 CHATML = (
     "{% for message in messages %}"
@@ -122,7 +122,7 @@ class Template:
         try:
             return self._template.render({"datetime": _strftime_now("%b %d %Y"), **variables})
         except Exception as error:  # a template is foreign code, and may raise anything
-            reason = self._escaper.reveal(str(error))
+            reason = "".join(split_at_images(self._escaper.reveal(str(error)))[0])
             message = f"The model's chat template refused the conversation: {reason}"
             raise ChatError(message, "messages") from error
 

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from gramserve import limits
+from gramserve.images import Image
 from gramserve.protocols.body import Open
 from gramserve.protocols.errors import Remark, invalid, warning
 from gramserve.protocols.thinking import ThinkingFields
-from gramserve.protocols.tools import ToolChoice
+from gramserve.protocols.tools import ToolChoice, type_of
 from gramserve.runtime import ArgumentOptions, Conversation, Message, Tool
 
 
@@ -35,10 +36,44 @@ class TextPart(Open):
         return data
 
 
-Content = str | Annotated[list[TextPart], Field(fail_fast=True)]
+class ImageUrl(Open):
+    url: str
 
 
-def text_of(content: Content) -> str:
+class ImagePart(Open):
+    type: Literal["image_url", "input_image"]
+    image_url: str | ImageUrl = Field("", description="A data URL. The server fetches nothing.")
+    detail: str = Field("auto", description="Has no effect.")
+
+    @property
+    def url(self) -> str:
+        return self.image_url if isinstance(self.image_url, str) else self.image_url.url
+
+
+_IMAGE_TYPES = ("image_url", "input_image")
+_Part = Annotated[
+    Annotated[TextPart, Tag("<text>")] | Annotated[ImagePart, Tag("<image>")],
+    Discriminator(lambda part: "<image>" if type_of(part) in _IMAGE_TYPES else "<text>"),
+]
+Text = str | Annotated[list[TextPart], Field(fail_fast=True)]
+Content = str | Annotated[list[_Part], Field(fail_fast=True)]
+
+
+def parts_of(param: str, content: Content, role: str) -> Iterator[str | Image]:
+    """For `Message.with_parts`. Raises `RequestError`."""
+    if isinstance(content, str):
+        yield content
+        return
+    for index, part in enumerate(content):
+        if isinstance(part, ImagePart):
+            if role == "assistant":
+                raise invalid(f"{param}[{index}]", "an assistant's message cannot hold an image")
+            yield Image(part.url, f"{param}[{index}]")
+        elif part.type != "thinking":
+            yield part.text
+
+
+def text_of(content: Text) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(part.text for part in content if part.type != "thinking")
@@ -49,11 +84,8 @@ def thinking_of(content: Content) -> str:
     return "\n".join(part.text for part in parts if part.type == "thinking" and part.text)
 
 
-_IMAGE_NOTE = TextPart(type="text", text="[An image was here. This model cannot see images.]")
-_FILE_NOTE = TextPart(type="text", text="[A file was here. This model reads only text.]")
-_NOTES = dict.fromkeys(["image", "image_url", "input_image"], _IMAGE_NOTE) | dict.fromkeys(
-    ["file", "input_file", "audio", "input_audio", "audio_url", "video_url"], _FILE_NOTE
-)
+_FILE_NOTE = TextPart(type="text", text="[A file was here. This model cannot read it.]")
+_FILE_TYPES = ("file", "input_file", "audio", "input_audio", "audio_url", "video_url")
 
 
 def readable_result(result: Any) -> Any:
@@ -74,9 +106,23 @@ def _known_part(part: Any) -> Any:
     match part:
         case {"type": "text" | "input_text" | "output_text", "text": str()}:
             return part
-        case {"type": str(kind)}:
-            return _NOTES.get(kind)
+        case {"type": "image" | "image_url" | "input_image"}:
+            return ImagePart(type="input_image", image_url=_url_in(part))
+        case {"type": str(kind)} if kind in _FILE_TYPES:
+            return _FILE_NOTE
     return None
+
+
+def _url_in(image: dict[str, Any]) -> str:
+    """Clients pass a tool's image on in OpenAI's shapes, Anthropic's or MCP's."""
+    match image:
+        case (
+            {"image_url": str(url) | {"url": str(url)}}
+            | {"source": {"data": str(url)}}
+            | {"data": str(url)}
+        ):
+            return url
+    return ""
 
 
 Result = Annotated[Content, BeforeValidator(readable_result, json_schema_input_type=Any)]
@@ -84,8 +130,8 @@ Result = Annotated[Content, BeforeValidator(readable_result, json_schema_input_t
 
 def unread_parts(param: str, result: Content) -> Iterator[Remark]:
     for index, part in enumerate([] if isinstance(result, str) else result):
-        if part is _IMAGE_NOTE or part is _FILE_NOTE:
-            cause = "the model reads only text, and was given a note in place of this part"
+        if part is _FILE_NOTE:
+            cause = "the model cannot read this part, and was given a note in its place"
             yield warning(f"{param}[{index}]", cause)
 
 

@@ -12,8 +12,8 @@ from gramserve.protocols.conversation import (
     FEW_PARTS,
     Content,
     ConversationFields,
+    parts_of,
     readable_result,
-    text_of,
     thinking_of,
     unread_parts,
 )
@@ -105,19 +105,20 @@ class ChatMessage(Open):
         is_result = isinstance(data, dict) and data.get("role") in ("tool", "function")
         return data | {"content": readable_result(data.get("content"))} if is_result else data
 
-    def message(self) -> Message:
+    def message(self, param: str) -> Message:
         calls = [call.member.call(call.id) for call in self.tool_calls]
         if self.function_call and not calls:
             calls = [self.function_call.call("")]
         role = "system" if self.role == "developer" else self.role
-        return Message(
+        message = Message(
             role="tool" if role == "function" else role,
-            content=text_of(self.content) or self.refusal,
             reasoning=self.reasoning_content or self.reasoning or thinking_of(self.content),
             tool_calls=tuple(calls),
             tool_call_id=self.tool_call_id,
             name=self.name,
         )
+        parts = list(parts_of(f"{param}.content", self.content, role))
+        return message.with_parts(parts if any(parts) else [self.refusal])
 
 
 class ChatTool(Tagged[Function, Custom]):
@@ -206,7 +207,7 @@ class ChatRequest(ConversationFields):
     def conversation(self) -> Conversation:
         self._check()
         return self._conversation(
-            [message.message() for message in self.messages],
+            [message.message(f"messages[{at}]") for at, message in enumerate(self.messages)],
             [tool.tool() for tool in self.functions or (tool.member for _, tool in self._ours())],
             self._function_choice() if self.functions else self._tool_choice(),
         )

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Discriminator, Field, Tag
 
+from gramserve.images import Image
 from gramserve.protocols.body import Open
 from gramserve.protocols.errors import Remark, invalid, unsupported, warning
 from gramserve.protocols.messages.tools import ToolChange
@@ -34,12 +35,22 @@ class Text(Readable):
 
 
 class Opaque(Readable):
-    """An image, a PDF, the work of a hosted tool, or a type of block that we do not know."""
+    """A PDF, the work of a hosted tool, or a type of block that we do not know."""
 
     type: str
 
     def read(self) -> str:
-        return f"[A block of type {self.type} was here. This model reads only text.]"
+        return f"[A block of type {self.type} was here. This model cannot read it.]"
+
+
+class ImageSource(Open):
+    data: str = Field("", description="In base64. The server fetches nothing.")
+    url: str = Field("", description="A data URL.")
+
+
+class ImageBlock(Open):
+    type: Literal["image"]
+    source: ImageSource = ImageSource()
 
 
 class PlainSource(Open):
@@ -118,6 +129,7 @@ def _kind(block: Any) -> str:
 
 _KINDS = {
     "text": "Text",
+    "image": "ImageBlock",
     "document": "Document",
     "search_result": "SearchResult",
     "tool_reference": "ToolReference",
@@ -132,6 +144,7 @@ _KINDS = {
 
 _Readable = (
     Annotated[Text, Tag("Text")]
+    | Annotated[ImageBlock, Tag("ImageBlock")]
     | Annotated[Document, Tag("Document")]
     | Annotated[SearchResult, Tag("SearchResult")]
     | Annotated[ToolReference, Tag("ToolReference")]
@@ -152,9 +165,11 @@ class Result(Open):
     is_error: bool = False
     status: str = "completed"
 
-    def message(self) -> Message:
-        mark = "Error: " if self.is_error or self.status == "failed" else ""
-        return Message("tool", mark + text_of(self.content), tool_call_id=self.tool_use_id)
+    def message(self, param: str) -> Message:
+        parts = list(_parts(_placed(param, self.content)))
+        if self.is_error or self.status == "failed":
+            parts.insert(0, f"Error: {parts.pop(0) if parts and isinstance(parts[0], str) else ''}")
+        return Message("tool", tool_call_id=self.tool_use_id).with_parts(parts)
 
 
 Block = Annotated[
@@ -179,10 +194,6 @@ class Turn(Open):
     clear_at: Literal["next_user_message", "never"] = "never"
     tool_calls: None = None  # OpenAI's, which would be lost
 
-    def blocks(self) -> list[Block]:
-        content = self.content
-        return [Text(type="text", text=content)] if isinstance(content, str) else content
-
 
 def text_of(content: str | Iterable[Readable]) -> str:
     return content if isinstance(content, str) else _lines(block.read() for block in content)
@@ -192,11 +203,29 @@ def _lines(texts: Iterable[str]) -> str:
     return "\n".join(filter(None, texts))
 
 
+def _placed(param: str, content: str | Sequence[Block]) -> list[tuple[str, Block]]:
+    """The blocks of a turn or a result, each after its field's name."""
+    blocks = [Text(type="text", text=content)] if isinstance(content, str) else content
+    return [(f"{param}.content[{index}]", block) for index, block in enumerate(blocks)]
+
+
+def _parts(blocks: Iterable[tuple[str, Block]]) -> Iterator[str | Image]:
+    for param, block in blocks:
+        if isinstance(block, ImageBlock):
+            yield Image(block.source.data or block.source.url, param)
+        elif isinstance(block, Readable) and (text := block.read()):
+            yield text
+
+
+def _is_left_out(role: Role, block: Block) -> bool:
+    return role == "assistant" and isinstance(block, Opaque | ImageBlock)
+
+
 def placed_blocks(turns: Sequence[Turn]) -> Iterator[tuple[str, Role, Block]]:
     """Each block, after its field's name and its turn's role."""
     for number, turn in enumerate(turns):
-        for index, block in enumerate([] if isinstance(turn.content, str) else turn.content):
-            yield f"messages[{number}].content[{index}]", turn.role, block
+        for param, block in _placed(f"messages[{number}]", turn.content):
+            yield param, turn.role, block
 
 
 def check_turns(turns: Sequence[Turn]) -> None:
@@ -208,16 +237,16 @@ def check_turns(turns: Sequence[Turn]) -> None:
         if (owner := _ONLY_FROM.get(type(block), role)) != role:
             raise invalid(param, f"a {block.type} block belongs in a message of the role {owner!r}")
         if isinstance(block, Opaque) and role != "assistant":
-            raise unsupported(param, f"the model reads only text, and not this {block.type!r:.60}")
+            raise unsupported(param, f"the model cannot read this {block.type!r:.60}")
 
 
 def unread_blocks(turns: Sequence[Turn]) -> Iterator[Remark]:
     """A client cannot take these out of its history, so a refusal would end the conversation."""
-    for param, _, block in placed_blocks(turns):
-        if isinstance(block, Opaque):
+    for param, role, block in placed_blocks(turns):
+        if _is_left_out(role, block):
             yield warning(param, "the model cannot read this type of block, which was left out")
         elif isinstance(block, Result) and not isinstance(block.content, str):
-            cause = "the model reads only text, and was given a note in place of this block"
+            cause = "the model cannot read this block, and was given a note in its place"
             for index, part in enumerate(block.content):
                 if isinstance(part, Opaque):
                     yield warning(f"{param}.content[{index}]", cause)
@@ -236,16 +265,16 @@ def messages_of(turns: Sequence[Turn]) -> list[Message]:
 def _joined(turns: Sequence[Turn]) -> Iterator[Message]:
     """Turns of one role in a row are one turn. A user's has its results first."""
     last_user = max((n for n, turn in enumerate(turns) if turn.role == "user"), default=0)
-    shown = (turn for n, turn in enumerate(turns) if turn.clear_at == "never" or n >= last_user)
-    for role, run in groupby(shown, lambda turn: turn.role):
-        blocks = [block for turn in run for block in turn.blocks()]
-        results = [block.message() for block in blocks if isinstance(block, Result)]
+    shown = (n for n, turn in enumerate(turns) if turn.clear_at == "never" or n >= last_user)
+    for role, run in groupby(shown, lambda number: turns[number].role):
+        placed = [each for n in run for each in _placed(f"messages[{n}]", turns[n].content)]
+        blocks = [block for _, block in placed]
+        results = [block.message(param) for param, block in placed if isinstance(block, Result)]
         yield from results
         message = Message(
             role,
-            text_of(b for b in blocks if isinstance(b, Readable) and not isinstance(b, Opaque)),
-            _lines(b.thinking for b in blocks if isinstance(b, Thought)),
-            tuple(ToolCall(b.id, b.name, b.input) for b in blocks if isinstance(b, Call)),
-        )
+            reasoning=_lines(b.thinking for b in blocks if isinstance(b, Thought)),
+            tool_calls=tuple(ToolCall(b.id, b.name, b.input) for b in blocks if isinstance(b, Call)),
+        ).with_parts(_parts(each for each in placed if not _is_left_out(role, each[1])))
         if message != Message(role) or (role == "user" and not results):
             yield message

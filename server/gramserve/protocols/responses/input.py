@@ -10,7 +10,17 @@ from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag
 
 from gramserve import limits
 from gramserve.protocols.body import JsonObject, Open
-from gramserve.protocols.conversation import FEW_PARTS, Content, Result, text_of, thinking_of
+from gramserve.protocols.conversation import (
+    FEW_PARTS,
+    Content,
+    ImagePart,
+    Result,
+    Text,
+    TextPart,
+    parts_of,
+    text_of,
+    thinking_of,
+)
 from gramserve.protocols.responses.tools import Toolbox, Tools
 from gramserve.protocols.tools import Arguments, type_of
 from gramserve.runtime import Message, ToolCall
@@ -25,7 +35,7 @@ class Item(Open):
     id: str = ""
     status: str = "completed"
 
-    def message(self, toolbox: Toolbox) -> Message | None:
+    def message(self, toolbox: Toolbox, param: str) -> Message | None:
         return None
 
     def listed(self) -> JsonObject:
@@ -33,13 +43,17 @@ class Item(Open):
         return self.model_dump(exclude={"id"}, exclude_none=True)
 
 
-def _parts(kind: str, content: Content, **more: Any) -> list[JsonObject]:
+def _parts(kind: str, content: str | Iterable[TextPart | ImagePart], **more: Any) -> list[JsonObject]:
+    def listed(part: TextPart | ImagePart) -> JsonObject:
+        if isinstance(part, ImagePart):
+            return {"type": "input_image", "image_url": part.url, "detail": part.detail}
+        if part.type == "thinking":
+            return part.model_dump()
+        return {"type": kind, "text": part.text, **more}
+
     if isinstance(content, str):
         return [{"type": kind, "text": content, **more}]
-    return [
-        part.model_dump() if part.type == "thinking" else {"type": kind, "text": part.text, **more}
-        for part in content
-    ]
+    return list(map(listed, content))
 
 
 class MessageItem(Item):
@@ -47,9 +61,10 @@ class MessageItem(Item):
     role: Literal["system", "developer", "user", "assistant"]
     content: Content
 
-    def message(self, toolbox: Toolbox) -> Message:
+    def message(self, toolbox: Toolbox, param: str) -> Message:
         role = "system" if self.role == "developer" else self.role
-        return Message(role, text_of(self.content), thinking_of(self.content))
+        message = Message(role, reasoning=thinking_of(self.content))
+        return message.with_parts(parts_of(f"{param}.content", self.content, role))
 
     def listed(self) -> JsonObject:
         if self.role == "assistant":
@@ -61,10 +76,10 @@ class MessageItem(Item):
 
 class ReasoningItem(Item):
     type: Literal["reasoning"]
-    content: Content = ""
-    summary: Content = ""
+    content: Text = ""
+    summary: Text = ""
 
-    def message(self, toolbox: Toolbox) -> Message:
+    def message(self, toolbox: Toolbox, param: str) -> Message:
         return Message("assistant", reasoning=text_of(self.content or self.summary))
 
     def listed(self) -> JsonObject:
@@ -81,7 +96,7 @@ class FunctionCall(Item):
     namespace: str | None = None
     arguments: Arguments = "{}"
 
-    def message(self, toolbox: Toolbox) -> Message:
+    def message(self, toolbox: Toolbox, param: str) -> Message:
         name = toolbox.name_of(self.name, self.namespace or "")
         return Message("assistant", tool_calls=(ToolCall(self.call_id, name, self.arguments),))
 
@@ -93,7 +108,7 @@ class CustomCall(Item):
     namespace: str | None = None
     input: str = ""
 
-    def message(self, toolbox: Toolbox) -> Message:
+    def message(self, toolbox: Toolbox, param: str) -> Message:
         name = toolbox.name_of(self.name, self.namespace or "")
         return Message("assistant", tool_calls=(ToolCall.custom(self.call_id, name, self.input),))
 
@@ -103,8 +118,9 @@ class CallOutput(Item):
     call_id: str
     output: Result = ""
 
-    def message(self, toolbox: Toolbox) -> Message:
-        return Message("tool", text_of(self.output), tool_call_id=self.call_id)
+    def message(self, toolbox: Toolbox, param: str) -> Message:
+        message = Message("tool", tool_call_id=self.call_id)
+        return message.with_parts(parts_of(f"{param}.output", self.output, "tool"))
 
     def listed(self) -> JsonObject:
         output = self.output if isinstance(self.output, str) else _parts("input_text", self.output)
@@ -120,7 +136,7 @@ class SearchCall(_OfSearch):
     type: Literal["tool_search_call"]
     arguments: JsonObject | Arguments = Field({}, union_mode="left_to_right")
 
-    def message(self, toolbox: Toolbox) -> Message | None:
+    def message(self, toolbox: Toolbox, param: str) -> Message | None:
         given = self.arguments  # an object, or the text of a call that was cut off
         text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
         call = ToolCall(self.call_id, toolbox.name_of_search(), text)
@@ -131,7 +147,7 @@ class SearchOutput(_OfSearch):
     type: Literal["tool_search_output"]
     tools: Tools = Field([])
 
-    def message(self, toolbox: Toolbox) -> Message | None:
+    def message(self, toolbox: Toolbox, param: str) -> Message | None:
         """Only names: the definitions join the prompt's list, where a model looks for them."""
         names = ", ".join(toolbox.names_of(self.tools))
         text = f"You can now call these tools: {names}" if names else "No tools were found."
@@ -190,9 +206,10 @@ _AnyItem = Annotated[
 Items = Annotated[list[_AnyItem], Field(max_length=limits.MESSAGES, fail_fast=True), FEW_PARTS]
 
 
-def messages_of(items: Iterable[Item], toolbox: Toolbox) -> list[Message]:
+def messages_of(items: Iterable[tuple[str, Item]], toolbox: Toolbox) -> list[Message]:
+    """Each item comes after its field's name."""
     messages = []
-    told = filter(None, (item.message(toolbox) for item in items))
+    told = filter(None, (item.message(toolbox, param) for param, item in items))
     for role, run in groupby(told, lambda message: message.role):
         parts = list(run)
         messages += [_one_turn(parts)] if role == "assistant" else parts

@@ -99,7 +99,7 @@ class ResponseRequest(ConversationFields):
 
     def conversation(self) -> Conversation:
         self._check()
-        messages = messages_of(self.items(), self.toolbox)
+        messages = messages_of(self._placed(), self.toolbox)
         if not messages:
             raise invalid("input", "it holds no message")
         if self.instructions:
