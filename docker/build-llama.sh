@@ -8,7 +8,7 @@ shift
 # x86-64-v3, spelled out because SOURCE_DATE_EPOCH turns ggml's defaults off. Arm ignores these.
 baseline="-DGGML_NATIVE=OFF -DGGML_SSE42=ON -DGGML_AVX=ON -DGGML_AVX2=ON -DGGML_BMI2=ON"
 baseline="$baseline -DGGML_FMA=ON -DGGML_F16C=ON"
-unused="-DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF"
+unused="-DLLAMA_OPENSSL=OFF"
 
 python3 -m venv "$folder/builder"
 # pip's cache ignores CMAKE_ARGS, so it could hand back a native build.

@@ -76,7 +76,7 @@ def test_llama_cpp_keeps_to_the_baseline(image):
     """Disassemble it, and assemble each instruction again for a processor with only x86-64-v3."""
     baseline = "generic64+sse4.2+popcnt+cx16+avx2+fma+f16c+bmi+bmi2+lzcnt+movbe+xsave"
     libraries = list(image.glob("opt/**/llama_cpp/lib/*.so"))
-    assert "libggml-cpu.so" in {library.name for library in libraries}
+    assert {"libggml-cpu.so", "libmtmd.so"} <= {library.name for library in libraries}
     found = set()
     for library in libraries:
         listing = run("objdump", "-d", "--no-addresses", "--no-show-raw-insn", library)

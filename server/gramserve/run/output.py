@@ -151,6 +151,8 @@ class Summary:
         where = f"line {record['line']}"
         if record.get("custom_id") is not None:
             where += f" ({record['custom_id']!s:.40})"
+        if isinstance(named := record.get("input"), dict) and named.keys() == {"file", "sha256"}:
+            where = f"image {record['line']} ({named['file']!s:.60})"
         # Confidence and the finish reason are in each choice, or else at the top.
         body = record["response"]["body"] if "response" in record else record
         choices, error = body.get("choices", [body]), record["error"]

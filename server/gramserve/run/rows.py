@@ -48,6 +48,7 @@ class Row(NamedTuple):
     line: int  # where it starts in the file, from 1
     value: Any  # None if it has an error
     error: str | None = None
+    image_url: str | None = None  # of a folder's row, whose value only names the file
 
 
 class _Line(NamedTuple):
