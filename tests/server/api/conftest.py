@@ -5,6 +5,7 @@ from gramserve.runtime import Runtime
 from gramserve.settings import Settings
 from tests.server.live import LiveServer, wait_for
 from tests.server.scripted import ScriptedModel
+from tests.server.scripted_vision import SeeingModel
 
 # Tools in the Hermes format, and a block of reasoning that is open unless it is turned off.
 THINKING_TEMPLATE = """\
@@ -43,12 +44,12 @@ def start(model, **settings):
     return server
 
 
-def shared(**model_settings):
+def shared(kind=SteadyModel, **model_settings):
     """A fixture for a server that is started once."""
 
     @pytest.fixture(scope="session")
     def running():
-        server = start(SteadyModel(**model_settings))
+        server = start(kind(**model_settings))
         yield server
         server.close()
 
@@ -68,6 +69,7 @@ def cleaned(server):
 
 
 plain_server = shared(size=16384)
+seeing_server = shared(SeeingModel, size=16384)
 thinking_server = shared(chat_template=THINKING_TEMPLATE, user_defined=("<think>", "</think>"))
 
 
@@ -80,6 +82,11 @@ def server(plain_server):
 @pytest.fixture
 def thinker(thinking_server):
     yield from cleaned(thinking_server)
+
+
+@pytest.fixture
+def seer(seeing_server):
+    yield from cleaned(seeing_server)
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ IMAGE = [{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
         ({"messages": [{"content": "a"}]}, "messages[0].role"),
         ({"messages": [{"role": "robot", "content": "a"}]}, "messages[0].role"),
-        ({"messages": [{"role": "user", "content": IMAGE}]}, "messages[0].content[1].type"),
+        ({"messages": [{"role": "user", "content": IMAGE}]}, "messages[0].content[1]"),
         ({"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "messages[0].audio"),
         ({"messages": HELLO * (limits.MESSAGES + 1)}, "messages"),
         ({"temperature": -1}, "temperature"),

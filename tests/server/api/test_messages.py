@@ -386,10 +386,10 @@ def test_what_a_client_cannot_take_out_of_its_history_gets_a_warning(thinker):
     ]
     assert warned(post(thinker, messages=history)) == [
         "messages[1].content[1]",
-        "messages[2].content[0].content[1]",
         "messages[2].content[0].content[2]",
+        "messages[2].content[0].content[1]",
     ]
-    assert "Saved.\n[A block of type image was here." in thinker.model.prompts[-1]
+    assert "Saved.\n[An image was here." in thinker.model.prompts[-1]
 
 
 def test_hints_pass_and_unknown_fields_get_a_warning(server):

@@ -53,6 +53,14 @@ def test_a_request_that_refers_to_an_earlier_reply_is_served(thinker, case):
     assert any("It is mild." in prompt for prompt in thinker.model.prompts)
 
 
+@cases(lambda case: "image" in case["job"])
+def test_a_model_that_sees_is_shown_the_image(seer, case):
+    prompts = []
+    seer.model.script = lambda prompt, reply: prompts.append(prompt) or "Red."
+    check_served(seer, case, case["body"])
+    assert "#ff0000" in prompts[0]
+
+
 @cases(shows_image)
 def test_a_text_model_refuses_a_users_image(server, case):
     response = server.http.post(case["path"], json=case["body"], headers=case["headers"])

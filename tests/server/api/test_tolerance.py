@@ -127,7 +127,7 @@ def test_a_thinking_part_is_the_messages_reasoning(thinker, part):
     ("content", "shown", "unread"),
     [
         ([{"type": "text", "text": "noon"}, IMAGE], "noon\n[An image was here.", [1]),
-        ([{"type": "input_file", "file_id": "f"}, "é", 1], "reads only text.]\né\n1\n", [0]),
+        ([{"type": "input_file", "file_id": "f"}, "é", 1], "cannot read it.]\né\n1\n", [0]),
         ({"type": "text", "text": "noon"}, ": noon\n", []),
         ({"type": "lamp", "on": True}, ': {"type": "lamp", "on": true}\n', []),
         ([{"room": "café"}, 2], ': [{"room": "café"}, 2]\n', []),
