@@ -67,6 +67,7 @@ def serve(
     cache_dir: Annotated[Path | None, _flag("cache_dir")] = None,
     cache_disk: Annotated[int | None, _flag("cache_disk")] = None,
     draft_model: Annotated[str | None, _flag("draft_model")] = None,
+    mmproj: Annotated[Path | None, _flag("mmproj")] = None,
     lora: Annotated[list[str] | None, _flag("lora")] = None,
     reproducible: Annotated[bool | None, _flag("reproducible")] = None,
     chat_template: Annotated[Path | None, _flag("chat_template")] = None,

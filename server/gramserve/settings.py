@@ -58,6 +58,9 @@ class ModelSettings(BaseSettings):
         description="A small model with the same vocabulary, to guess the next tokens;"
         " self is the model's own multi-token head.",
     )
+    mmproj: Path | None = Field(
+        None, description="The projector for images, in place of the one beside the model."
+    )
     lora: Annotated[dict[str, Path], NoDecode] = Field(
         {},
         max_length=MAX_ADAPTERS,
