@@ -98,7 +98,7 @@ def main() -> None:
             for name in reversed(urls) if number % 2 else urls:
                 firsts[name].append(ask(urls[name], new_receipt(number), QUESTIONS[0]))
                 seconds[name].append(ask(urls[name], new_receipt(number), QUESTIONS[1]))
-        for name, url in urls.items():
+        for name in urls:
             first, second = firsts[name], seconds[name]
             print(
                 f"{name}: {first[0].prompt_tokens} prompt tokens; first token after"
@@ -109,7 +109,9 @@ def main() -> None:
             )
         for name, url in {} if options.no_pauses else urls.items():
             pause, wait = longest_pause(url, new_receipt(options.rounds))
-            print(f"{name} beside a stream: it paused {pause:.2f} s; first token after {wait:.2f} s")
+            print(
+                f"{name} beside a stream: it paused {pause:.2f} s; first token after {wait:.2f} s"
+            )
 
     pairs = list(zip(firsts[OURS] + seconds[OURS], firsts[PEER] + seconds[PEER], strict=True))
     same_tokens = all(ours.prompt_tokens == theirs.prompt_tokens for ours, theirs in pairs)

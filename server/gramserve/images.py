@@ -142,6 +142,12 @@ def data_url(file: bytes) -> str:
     return f"data:image/*;base64,{base64.b64encode(file).decode()}"
 
 
+def as_png(image: PIL.Image.Image) -> bytes:
+    file = io.BytesIO()
+    _as_rgb(image).save(file, "PNG", exif=image.getexif(), compress_level=1)
+    return file.getvalue()
+
+
 def _too_many_pixels() -> BadImage:
     return BadImage(f"the image has more than the limit of {limits.IMAGE_PIXELS} pixels")
 

@@ -1,7 +1,8 @@
 """Every limit on what callers may ask for, in one place. Each is above what real agents send."""
 
 # One request.
-BODY_BYTES = 8 * 2**20
+BODY_BYTES = 32 * 2**20
+TEXT_BYTES = 8 * 2**20  # of a body, besides its images
 JSON_DEPTH = 200
 JSON_VALUES = 150_000  # a megabyte of schema has about 50,000
 NUMBER_CHARACTERS = 400  # enough to write any double in full
@@ -20,6 +21,13 @@ UNKNOWN_FIELDS = 64
 INPUTS = 2048  # texts to embed, or documents to rank
 INPUT_TOKENS = 2**20  # in all of them, with a query counted once for each document
 
+# One request's images.
+IMAGES = 100
+IMAGE_BYTES = 20 * 2**20
+IMAGE_PIXELS = 2**26  # a 64-megapixel photo has fewer
+IMAGE_ASPECT = 200  # one side, over the other; a projector would scale the short one to nothing
+REQUEST_PIXELS = 2**29
+
 # All open requests together. Past a limit on bytes, only large ones are refused.
 PREPARING = 256  # requests whose prompt or constraint is not ready for the engine yet
 OPEN_BODY_BYTES = 256 * 2**20
@@ -31,6 +39,9 @@ LARGE_GRAMMAR_BYTES = 2**20
 CACHED_GRAMMARS = 32
 CACHED_FAULTS = 64  # verdicts on constraints that were compiled only to be checked
 CACHED_GRAMMAR_BYTES = 96 * 2**20
+
+# What the projector made of recent images.
+CACHED_IMAGE_BYTES = 256 * 2**20
 
 # Stored responses. Past a limit on bytes, the oldest go.
 STORE_MEMORY_BYTES = 256 * 2**20

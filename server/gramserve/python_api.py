@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike, fspath
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Literal, Self, TypeGuard, TypeVar, overload
 
@@ -22,11 +23,13 @@ import anyio
 import numpy as np
 from anyio.from_thread import start_blocking_portal
 from numpy.typing import NDArray
+from PIL.Image import Image as Picture
 from pydantic import BaseModel, ValidationError
 
 import grammask
-from gramserve import runtime
+from gramserve import limits, runtime
 from gramserve.errors import LoadError
+from gramserve.images import as_png, data_url
 from gramserve.protocols import replies
 from gramserve.protocols.body import parse_body
 from gramserve.protocols.chat import ChatRequest, ChatWriter
@@ -139,6 +142,7 @@ def load(
     cache_dir: str | PathLike[str] | None = None,
     cache_disk: int | None = None,
     draft_model: str | PathLike[str] | None = None,
+    mmproj: str | PathLike[str] | None = None,
     lora: Mapping[str, str | PathLike[str]] | None = None,
     reproducible: bool | None = None,
 ) -> "Model":
@@ -188,7 +192,10 @@ class Model:
             self._resources.close()
 
     def chat(self, messages: Messages, **fields: Any) -> Reply:
-        """`messages` may be a user's text. The other fields are those of a chat completion."""
+        """`messages` may be a user's text. The other fields are those of a chat completion.
+
+        `images` go before the user's last message: paths, files' bytes or Pillow's images.
+        """
         model, call = self._text_model(), _Call({"messages": messages, **fields})
         return self._wait(lambda: call.answer(model))
 
@@ -401,10 +408,45 @@ def _as_body(fields: Mapping[str, Any]) -> bytes:
         )
     if isinstance(text := fields.get("messages"), str):
         fields = {**fields, "messages": [{"role": "user", "content": text}]}
+    if "images" in fields:
+        fields = _with_images(**fields)
     try:
         return json.dumps(fields, default=_as_json).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise RequestError(f"The request is not JSON: {error}", code="invalid_json") from None
+
+
+def _with_images(images: Any, messages: Any = (), **fields: Any) -> dict[str, Any]:
+    images = [images] if isinstance(images, str | bytes | PathLike | Picture) else images or ()
+    parts = [
+        {"type": "image_url", "image_url": data_url(_file_of(image, f"images[{index}]"))}
+        for index, image in enumerate(images)
+    ]
+    messages = list(messages)
+    match messages[-1:]:
+        case _ if not parts:
+            pass
+        case [{"role": "user", "content": str(text)} as last]:
+            messages[-1] = {**last, "content": [*parts, {"type": "text", "text": text}]}
+        case [{"role": "user", "content": [*others]} as last]:
+            messages[-1] = {**last, "content": [*parts, *others]}
+        case _:
+            raise invalid("images", "they go with the last message, which must be the user's")
+    return {"messages": messages, **fields}
+
+
+def _file_of(image: object, param: str) -> bytes:
+    if isinstance(image, bytes):
+        return image
+    try:
+        if isinstance(image, Picture):
+            return as_png(image)
+        if isinstance(image, str | PathLike):
+            with Path(image).open("rb") as file:
+                return file.read(limits.IMAGE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise invalid(param, f"cannot read it: {error!s:.300}") from None
+    raise invalid(param, "it must be a path, a file's bytes or a Pillow image")
 
 
 def _as_json(value: object) -> object:

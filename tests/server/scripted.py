@@ -191,7 +191,7 @@ class ScriptedModel:
         total = sum(len(span.tokens) for span in spans)
         require(not self.closed and 0 < total <= self.max_batch, f"a batch of {total}")
         require(len({span.slot for span in spans}) == len(spans), "a slot twice in a batch")
-        for slot, position, tokens, outputs, _ in spans:
+        for slot, position, tokens, outputs, *_ in spans:
             require(position == len(self._slot(slot)), "positions are not consecutive")
             require(position + len(tokens) <= self.size, "past the context")
             require(self._intact(slot, position), "the window has lost cells")
@@ -206,7 +206,7 @@ class ScriptedModel:
             time.sleep(self.step_seconds)
         self._slide_windows()
         row = 0
-        for slot, position, tokens, outputs, more_outputs in spans:
+        for slot, position, tokens, outputs, more_outputs, _ in spans:
             cells = self._held[slot]
             cells += map(Cell, tokens)
             wanted = [*more_outputs, *range(len(tokens) - outputs, len(tokens))]

@@ -14,13 +14,16 @@ import anyio
 import openai.types.chat
 import openai.types.responses
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from gramserve import cli, process, run
 from gramserve.backend import BackendError
 from gramserve.run import output, tasks
+from tests.server import pictures
 from tests.server.scripted import END, ScriptedModel, WouldAbort
 from tests.server.scripted_run import echo, use_models
+from tests.server.scripted_vision import SeeingModel
 
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
 ANY_TEXT = '{"type": "string"}'
@@ -33,6 +36,7 @@ class Desk:
         self.script = echo
         self.before_decode = None
         self.metadata = {}
+        self.kind = ScriptedModel
         self.models = []  # those that were loaded
         self.out = Path("out.jsonl")
         Path("model").write_text("weights")
@@ -40,9 +44,7 @@ class Desk:
         self.write_rows(range(6))
 
     def load(self):
-        self.models.append(
-            ScriptedModel(self.script, size=2048, parallel=2, metadata=self.metadata)
-        )
+        self.models.append(self.kind(self.script, size=2048, parallel=2, metadata=self.metadata))
         self.models[-1].before_decode = self.before_decode
         return self.models[-1]
 
@@ -444,3 +446,33 @@ def test_the_summary_is_bounded_and_prints_text_as_text(desk):
     assert lines[1].startswith(r"  line 1 (\x1b[2J\n0x")
     assert len(lines) == 7
     assert all(line.isprintable() and len(line) < 250 for line in lines)
+
+
+def test_a_folder_of_images(desk):
+    def save(name, red, format="PNG"):
+        Path("scans", name).write_bytes(
+            pictures.saved(Image.new("RGB", (8, 8), (red, 0, 0)), format)
+        )
+
+    Path("scans/c").mkdir(parents=True)
+    save("b.PNG", 2)
+    save("a.gif", 1, "GIF")
+    save("c/d.png", 3)
+    save("c/e.tiff", 4, "TIFF")
+    save("._b.png", 5)
+    Path("scans/notes.txt").write_text("These are from March.")
+    desk.out = Path("scans/out.jsonl")
+    assert "cannot see images" in desk.run("scans").output
+    assert "--schema and --prompt" in desk.run("scans", schema=None, prompt=None).output
+
+    desk.kind = SeeingModel
+    desk.script = lambda prompt, _: json.dumps({"n": int([*re.findall(r"#(..)", prompt), 0][0])})
+    result = desk.run("scans")
+    assert result.exit_code == 3 and "image 4 (c/e.tiff)" in result.output
+    assert [each["input"]["file"] for each in desk.records()][:3] == ["a.gif", "b.PNG", "c/d.png"]
+    save("f.png", 6)
+    desk.run("scans")
+    assert desk.numbers() == [1, 2, 3, None, 6]
+    assert len(desk.models[-1].encoded) == 2
+    save("b.PNG", 7)
+    assert "another input" in desk.run("scans").output

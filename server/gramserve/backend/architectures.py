@@ -25,5 +25,8 @@ WITH_HEAD = {
     *("bailingmoe3", "cohere2moe", "deepseek2", "deepseek32", "glm-dsa", "glm4moe", "glm5-next"),
     *("hy_v3", "nemotron_h_moe", "qwen35", "qwen35moe", "qwen4exp", "step35"),
 }
+NO_IMAGES = dict.fromkeys(
+    ("deepseek4", "deepseek41"), "it pads an image by where it stands in the prompt"
+)
 # llama.cpp returns the logits of a batch's first rows, whichever were asked for.
 NEEDS_ALL_LOGITS = {"cogvlm"}

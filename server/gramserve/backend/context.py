@@ -15,16 +15,17 @@ import hashlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, NotRequired, TypedDict, Unpack
 
 import llama_cpp
 import numpy as np
 from numpy.ctypeslib import as_array
 
 from gramserve.backend import architectures
-from gramserve.backend.interface import BackendError, Logits, Sampling, Span, State
+from gramserve.backend.interface import BackendError, Logits, Rows, Sampling, Span, State
 from gramserve.backend.memory import HOST, device_of, release_unused
 from gramserve.backend.model import Model, failure, take_buffers
+from gramserve.backend.positions import Positions
 from gramserve.backend.sampler import ChainSampler
 
 NO_ROOM, INVALID_BATCH = 1, -1  # from llama_decode
@@ -33,6 +34,7 @@ CPU_COPY_COST, GPU_COPY_COST = 1 / 256, 1 / 16
 CPU_TILE = 64  # ggml's GGML_FA_TILE_Q; its tiled kernel reads no quantized cells
 
 _Bytes: Any = ctypes.POINTER(ctypes.c_uint8)
+_Position: Any = ctypes.c_int32 * 4
 
 
 class PoolOptions(TypedDict):
@@ -42,13 +44,16 @@ class PoolOptions(TypedDict):
     threads: int
     kv_type: str
     rollback: int  # where llama.cpp has it; each slot then takes so many more recurrent states
+    whole_rows: NotRequired[int]  # the most in a tile that no batch may split
+    has_grids: NotRequired[bool]
 
 
 def pool_params(cells: int, options: PoolOptions) -> llama_cpp.llama_context_params:
     params: llama_cpp.llama_context_params = llama_cpp.llama_context_default_params()
     params.n_ctx = cells
     params.n_seq_max = options["slots"]
-    params.n_batch = max(options["max_batch"], options["slots"])
+    params.n_batch = max(options["max_batch"], options["slots"], options.get("whole_rows", 0))
+    params.n_ubatch = max(params.n_ubatch, options.get("whole_rows", 0))
     params.n_threads = params.n_threads_batch = options["threads"]
     params.kv_unified = True
     params.type_k = params.type_v = getattr(llama_cpp, f"GGML_TYPE_{options['kv_type'].upper()}")
@@ -82,7 +87,7 @@ class LlamaContext:
         self.size = min(cells, llama_cpp.llama_model_n_ctx_train(model.handle) or cells)
         self.parallel = options["parallel"]
         self.slots = slots
-        self.max_batch = llama_cpp.llama_n_batch(handle)
+        self.max_batch = min(llama_cpp.llama_n_batch(handle), max(options["max_batch"], slots))
         self.rewinds = not (
             llama_cpp.llama_model_is_recurrent(model.handle)
             or llama_cpp.llama_model_is_hybrid(model.handle)
@@ -97,6 +102,8 @@ class LlamaContext:
         self._awaiting_copy: set[int] = set()  # their targets
         self._snapshots: dict[int, range] = {}  # the lengths that a slot can roll back to
         self._rolled_back: set[int] = set()  # slots that have not been in a batch since
+        self._places = [Positions()] * slots
+        self._has_grids = options.get("has_grids", False)
 
         self._batch = batch = llama_cpp.llama_batch_init(self.max_batch, 0, 1)
         self._tokens = as_array(batch.token, (self.max_batch,))
@@ -129,9 +136,13 @@ class LlamaContext:
     def decode(self, spans: Sequence[Span]) -> bool:
         self._outputs[:] = False
         self._snapshots.clear()
-        self._fill(spans)
         started = time.perf_counter()
-        status = llama_cpp.llama_decode(self._handle, self._batch)
+        if len(spans) == 1 and spans[0].image:
+            status = self._decode_image(spans[0], spans[0].image)
+        else:
+            self._fill(spans)
+            started = time.perf_counter()
+            status = llama_cpp.llama_decode(self._handle, self._batch)
         if status != INVALID_BATCH:
             self._copying.clear()
             self._awaiting_copy.clear()
@@ -152,11 +163,13 @@ class LlamaContext:
 
     def reusable(self, slot: int, length: int) -> bool:
         self._check_slot(slot)
-        held = self._held(slot)
+        held, places = self._held(slot), self._places[slot]
+        if places.splits_tile(length):
+            return False
         if length == held or not self.rewinds:
             return length == held or length in self._snapshots.get(slot, ())
         # Cells that have slid out of the window may have been overwritten.
-        first_needed = max(0, length - self.window + 1) if self.window else 0
+        first_needed = max(0, places.of(length) - self.window + 1) if self.window else 0
         oldest: int = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
         return length <= held and oldest <= first_needed
 
@@ -168,10 +181,14 @@ class LlamaContext:
             self.decode([Span(slot, self._held(slot), tokens=[0], outputs=0)])
         # llama.cpp would also roll back to a snapshot that is another slot's.
         rolls_back = self.rollback and 0 < length < self._held(slot)
-        if (rolls_back and not self.reusable(slot, length)) or not llama_cpp.llama_memory_seq_rm(
-            self._memory, slot, length, -1
+        places = self._places[slot]
+        if (
+            places.splits_tile(length)
+            or (rolls_back and not self.reusable(slot, length))
+            or not llama_cpp.llama_memory_seq_rm(self._memory, slot, places.of(length), -1)
         ):
             raise BackendError(f"slot {slot} cannot be rewound to {length} tokens")
+        self._places[slot] = places.truncated(length)
         if rolls_back:
             self._rolled_back.add(slot)
         if rolls_back or not length:
@@ -186,6 +203,7 @@ class LlamaContext:
         if length and source in self._rolled_back:
             self._apply_rollback(source)
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+        self._places[target] = self._places[source]
         if length < self._held(target):
             self.truncate(target, length)
         if not self.rewinds:
@@ -196,19 +214,24 @@ class LlamaContext:
         self._check_slot(slot)
         if slot in self._awaiting_copy:  # see `truncate`
             return 0
-        return int(llama_cpp.llama_state_seq_get_size(self._handle, slot))
+        return int(llama_cpp.llama_state_seq_get_size(self._handle, slot)) + len(
+            self._trailer(slot)
+        )
 
     def save(self, slot: int) -> State:
         state = np.empty(self.state_size(slot), np.uint8)
-        data = state.ctypes.data_as(_Bytes)
-        if llama_cpp.llama_state_seq_get_data(self._handle, data, len(state), slot) != len(state):
+        data, size = state.ctypes.data_as(_Bytes), len(state) - len(self._trailer(slot))
+        if llama_cpp.llama_state_seq_get_data(self._handle, data, size, slot) != size:
             raise failure(f"cannot save slot {slot}")
+        state[size:] = self._trailer(slot)
         return state
 
     def restore(self, slot: int, state: State) -> bool:
         self._check_slot(slot)
-        data = state.ctypes.data_as(_Bytes)
-        if llama_cpp.llama_state_seq_set_data(self._handle, data, len(state), slot) == len(state):
+        if self._has_grids:
+            self._places[slot] = Positions.from_trailer(state)
+        data, size = state.ctypes.data_as(_Bytes), len(state) - len(self._trailer(slot))
+        if llama_cpp.llama_state_seq_set_data(self._handle, data, size, slot) == size:
             return True
         failure("no room")  # takes llama.cpp's complaints, which would pass for a later error's
         self.truncate(slot, 0)  # one of two caches may have had room
@@ -239,7 +262,41 @@ class LlamaContext:
             llama_cpp.llama_free(self._handle)
 
     def _held(self, slot: int) -> int:
-        return int(llama_cpp.llama_memory_seq_pos_max(self._memory, slot)) + 1
+        return self._places[slot].length(llama_cpp.llama_memory_seq_pos_max(self._memory, slot))
+
+    def _trailer(self, slot: int) -> State:
+        """What a saved state needs besides llama.cpp's part."""
+        return self._places[slot].trailer() if self._has_grids else np.empty(0, np.uint8)
+
+    def _decode_image(self, span: Span, rows: Rows) -> int:
+        """Returns llama.cpp's status."""
+        self._check_slot(span.slot)
+        tile, count, places = rows.tile, len(span.tokens), self._places[span.slot]
+        most = llama_cpp.llama_n_ubatch(self._handle) if tile.is_whole else self.max_batch
+        if not 0 < count <= most:
+            raise BackendError(f"a batch holds 1 to {most} of an image's rows, not {count}")
+        start, chosen = span.position - rows.first, slice(rows.first, rows.first + count)
+        if grid := tile.grid:
+            positions = (grid.offsets + places.of(start) * grid.moves)[chosen]
+        else:
+            positions = np.arange(span.position, span.position + count).repeat(4).reshape(-1, 4)
+        batch: Any = llama_cpp.llama_batch_ext_init(self._handle)
+        try:
+            for row, position in zip(rows.embedding[chosen], positions.tolist(), strict=True):
+                embedding = llama_cpp.llama_embd(np.ctypeslib.as_ctypes(row), 1, len(row))
+                index = llama_cpp.llama_batch_ext_add_embd(batch, span.slot, embedding)
+                if not llama_cpp.llama_batch_ext_set_pos(batch, index, _Position(*position)):
+                    raise failure("cannot put an image in a batch")
+            llama_cpp.llama_set_causal_attn(self._handle, not tile.is_whole)
+            status = llama_cpp.llama_process(
+                self._handle, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch
+            )
+        finally:
+            llama_cpp.llama_set_causal_attn(self._handle, True)
+            llama_cpp.llama_batch_ext_free(batch)
+        if grid and status == 0:
+            self._places[span.slot] = places.with_tile(start, span.position + count, grid.advance)
+        return int(status)
 
     def _note_snapshots(self, spans: Sequence[Span]) -> None:
         """Of a lone span only: several may take several passes, which move states without them."""
@@ -270,10 +327,10 @@ class LlamaContext:
             if not all(0 <= token < self._model.vocab_size for token in span.tokens):
                 raise BackendError("a token is outside the vocabulary")
         start = 0
-        for slot, position, tokens, outputs, more_outputs in spans:
+        for slot, position, tokens, outputs, more_outputs, _ in spans:
             end = start + len(tokens)
             self._tokens[start:end] = tokens
-            self._positions[start:end] = np.arange(position, position + len(tokens))
+            self._positions[start:end] = self._places[slot].of(position) + np.arange(len(tokens))
             self._outputs[end - outputs : end] = True
             for index in more_outputs:
                 self._outputs[start + index] = True

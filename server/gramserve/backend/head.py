@@ -54,6 +54,10 @@ class HeadedContext(LlamaContext):
         self.drop_guesses()
         if not super().decode(spans):
             return False
+        if spans[0].image:  # the head reads no images, so it starts afresh after one
+            self._align(spans[0].slot)
+            self._hidden.pop(spans[0].slot, None)
+            return True
         started, total = time.perf_counter(), sum(len(span.tokens) for span in spans)
         rows = as_array(llama_cpp.llama_get_embeddings_nextn(self._handle), (total, self._width))
         inputs = []

@@ -15,10 +15,14 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     import grammask
+    from gramserve.images import Image
 
 Bitmask = NDArray[np.int32]
 Logits = NDArray[np.float32]
 State = NDArray[np.uint8]  # what a slot holds, outside the pool
+Embedding = NDArray[np.float32]  # what the model reads of a tile: a row for each of its ids
+
+FIRST_IMAGE_ID = 2**31  # an image stands among tokens as ids from here on
 
 
 class BackendError(Exception):
@@ -115,6 +119,50 @@ class Sampler(Protocol):
     def close(self) -> None: ...
 
 
+class Grid(NamedTuple):
+    """Where a model with M-RoPE places a tile's rows: each has four coordinates."""
+
+    offsets: NDArray[np.int32]
+    moves: NDArray[np.int32]  # how much each grows with the position at which the tile starts
+    advance: int  # the positions that the whole tile takes
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """As much of an image as is encoded at once. Some models take an image as one tile."""
+
+    image: Image
+    number: int
+    ids: tuple[int, ...]  # drawn from the image's digest, so that prefixes compare as text does
+    is_whole: bool  # its rows all attend to each other, so no batch may split them
+    grid: Grid | None = None
+
+    @property
+    def key(self) -> tuple[bytes, int]:
+        return self.image.digest, self.number
+
+
+class Vision(Protocol):
+    """A model's projector."""
+
+    def lay_out(self, images: Sequence[Image]) -> list[list[int | Tile]]:
+        """What stands for each of a prompt's images: its tiles, and tokens around them.
+
+        It decodes nothing, and is safe on any thread.
+        """
+
+    def encode(self, tile: Tile, meanwhile: Callable[[], bool]) -> Embedding | None:
+        """On the engine thread. It calls `meanwhile` often, and gives up if that is false."""
+
+
+class Rows(NamedTuple):
+    """A tile's, from the `first` on."""
+
+    tile: Tile
+    embedding: Embedding
+    first: int
+
+
 class Span(NamedTuple):
     """Tokens to append to a slot. The last `outputs` of them get logits, and `more_outputs` too."""
 
@@ -123,6 +171,7 @@ class Span(NamedTuple):
     tokens: Sequence[int]
     outputs: int
     more_outputs: Sequence[int] = ()  # indexes into `tokens`
+    image: Rows | None = None  # if `tokens` are a tile's ids; it is then its batch's only span
 
 
 class Context(Protocol):
@@ -146,7 +195,7 @@ class Context(Protocol):
 
     @property
     def max_batch(self) -> int:
-        """The most tokens in one `decode`."""
+        """The most tokens in one `decode`, but for a tile that must be whole."""
 
     @property
     def rewinds(self) -> bool:
@@ -245,3 +294,4 @@ class Backend(NamedTuple):
     spare_bytes: int = 0  # of the host's memory, were the pool full
     draft: Backend | None = None  # a small model with the same vocabulary; `close` frees it too
     head: Head | None = None
+    vision: Vision | None = None

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import llama_cpp
 
@@ -20,6 +20,9 @@ from gramserve.backend.model import Model, read_lexicon
 from gramserve.backend.reproducible import OrderedContext, SolitaryContext
 from gramserve.backend.sizing import MIN_CONTEXT, default_context, spare_bytes
 from gramserve.backend.tokenizer import SegmentTokenizer
+
+if TYPE_CHECKING:
+    from gramserve.backend.projector import Projector
 
 DEFAULT_PARALLEL = 8
 # A batch cannot be interrupted, so on a CPU it stays within a few seconds.
@@ -55,10 +58,13 @@ def load_backend(
     reproducible: bool = False,
     draft: Path | Literal["self"] | None = None,
     adapters: Sequence[Path] = (),
+    projector: Path | None = None,
+    needs_projector: bool = True,
 ) -> Backend:
     """Load a model. A setting left as None gets a default that suits the model and machine.
 
-    A `draft` of "self" is the model's own head. Raises `BackendError` with llama.cpp's reason.
+    A `draft` of "self" is the model's own head. Unless it `needs_projector`, one that cannot be
+    loaded gets only a warning. Raises `BackendError` with llama.cpp's reason.
     """
     _check_range("threads", threads, 1, MAX_THREADS)
     _check_range("context", context, MIN_CONTEXT, MAX_CONTEXT)
@@ -88,6 +94,11 @@ def load_backend(
                 "kv_type": kv_type,
                 "rollback": 0 if reproducible else _choose_rollback(model, bool(draft)),
             }
+            vision = None
+            if projector:
+                vision = _open_projector(projector, model, options, needs_projector, cleanup)
+            if vision:
+                options |= {"whole_rows": vision.whole_rows, "has_grids": vision.uses_grid}
             open_pool = partial(
                 HeadedContext if draft == "self" else LlamaContext, model, **options
             )
@@ -108,9 +119,8 @@ def load_backend(
                 small = _draft_backend(draft_model, tokenizer, pool, options, cleanup)
             head = pool if isinstance(pool, HeadedContext) else None
             spare = spare_bytes(model, pool.buffers)
-            return Backend(
-                tokenizer, pool, cleanup.pop_all().close, model.metadata, spare, small, head
-            )
+            close = cleanup.pop_all().close
+            return Backend(tokenizer, pool, close, model.metadata, spare, small, head, vision)
 
     return _on_own_thread(load)
 
@@ -148,6 +158,24 @@ def _open_model(
     return model
 
 
+def _open_projector(
+    path: Path, model: Model, options: PoolOptions, is_needed: bool, cleanup: ExitStack
+) -> "Projector | None":
+    from gramserve.backend.projector import Projector  # a text model starts without libmtmd
+
+    try:
+        gpu = options["max_batch"] == GPU_BATCH
+        projector = Projector(path, model, threads=options["threads"], gpu=gpu)
+    except BackendError as error:
+        if is_needed:
+            raise
+        logger.warning("The model will not see images: %s", error)
+        return None
+    cleanup.callback(projector.close)
+    logger.info("Projector for images: %s", path)
+    return projector
+
+
 def _tried(pool: LlamaContext, cleanup: ExitStack) -> LlamaContext:
     cleanup.callback(pool.close)
     pool.try_out()
@@ -157,7 +185,8 @@ def _tried(pool: LlamaContext, cleanup: ExitStack) -> LlamaContext:
 def _reproducible_pool(
     model: Model, cells: int, options: PoolOptions, cleanup: ExitStack
 ) -> LlamaContext:
-    if options["max_batch"] == CPU_BATCH:
+    # A tile that must be whole is too large a batch for the kernels that round alike.
+    if options["max_batch"] == CPU_BATCH and not options.get("whole_rows"):
         pool = _tried(OrderedContext(model, cells, **options), cleanup)
         if pool.max_batch:
             logger.info("Reproducible: in batches of up to %d tokens", pool.max_batch)

@@ -35,7 +35,7 @@ CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOW
 
 
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
-def _log(level: int, text: bytes, _: ctypes.c_void_p) -> None:
+def log_callback(level: int, text: bytes, _: ctypes.c_void_p) -> None:
     line = " ".join(text.decode(errors="replace").split())
     logger.debug("%s", line)
     if level == GGML_LOG_LEVEL_ERROR:
@@ -73,7 +73,7 @@ class Model:
     def __init__(
         self, path: Path, *, gpu_layers: int = 0, vocab_only: bool = False, head: bool = False
     ) -> None:
-        llama_cpp.llama_log_set(_log, ctypes.c_void_p())
+        llama_cpp.llama_log_set(log_callback, ctypes.c_void_p())
         llama_cpp.llama_backend_init()
         _errors.clear()
         _buffers.clear()

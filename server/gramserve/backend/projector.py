@@ -109,7 +109,7 @@ class Projector:
         tokens = (part for layout in layouts for part in layout if isinstance(part, int))
         if len(layouts) != 2 or not all(0 <= token < self._model.vocab_size for token in tokens):
             raise BackendError(f"the projector {path} needs tokens that this model does not have")
-        return max(map(mtmd.mtmd_input_chunk_get_n_tokens, chunks.tiles()))
+        return int(max(map(mtmd.mtmd_input_chunk_get_n_tokens, chunks.tiles())))
 
     def _prepare(self, image: Image) -> _Chunks:
         try:
@@ -226,9 +226,9 @@ def _ids(image: Image, number: int, rows: int) -> tuple[int, ...]:
 
 def _grid(chunk: _Chunk, rows: int) -> Grid:
     def starting_at(position: int) -> Any:
-        found = (mtmd.mtmd_decoder_pos * rows)()
+        found: Any = (mtmd.mtmd_decoder_pos * rows)()
         tokens: Any = mtmd.mtmd_input_chunk_get_tokens_image(chunk)
-        mtmd.mtmd_helper_image_get_decoder_pos(tokens, position, found)  # type: ignore[arg-type]
+        mtmd.mtmd_helper_image_get_decoder_pos(tokens, position, found)
         return np.frombuffer(found, np.int32).reshape(rows, 4)[:, [0, 2, 1, 3]]  # a batch: y, x
 
     at_one, at_two = starting_at(1), starting_at(2)

@@ -11,6 +11,7 @@ import llama_cpp
 
 from gramserve.backend.context import LlamaContext
 from gramserve.backend.interface import BackendError, Span, State
+from gramserve.backend.positions import Positions
 
 # Around each size at which some kernel takes over. Attention's changes at 64.
 TRIAL_SIZES = (1, 2, 3, 4, 5, 7, 8, 15, 16, 32)
@@ -78,6 +79,7 @@ class OrderedContext(LlamaContext):
 
     def _clear(self) -> None:
         llama_cpp.llama_memory_clear(self._memory, False)
+        self._places = [Positions()] * len(self._places)
         self._has_waste = False
 
     def _largest_exact_batch(self, adapter: int) -> int:

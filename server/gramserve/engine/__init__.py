@@ -1,8 +1,9 @@
 """Continuous batching on one thread: requests in, events out.
 
 Reading order: `engine`; then `scheduler`, `prefix_cache`, `planner` and `running` for what the
-model evaluates; then `reply` and `text` for what comes of it. The rest is for speed: `drafts`,
-`guesses` and `batch_costs`; `grammar_threads`; `saved_prefixes` and `prefix_files`.
+model evaluates; then `reply` and `text` for what comes of it. `image_encoder` is for prompts with
+images. The rest is for speed: `drafts`, `guesses` and `batch_costs`; `grammar_threads`;
+`saved_prefixes` and `prefix_files`.
 """
 
 from gramserve.engine.engine import Engine, Health

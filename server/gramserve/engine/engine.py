@@ -10,6 +10,7 @@ from typing import Literal
 from gramserve.backend.interface import Backend, BackendError, Span
 from gramserve.engine.events import Failure, Stats, Stream
 from gramserve.engine.grammar_threads import GrammarThreads
+from gramserve.engine.image_encoder import ImageEncoder
 from gramserve.engine.planner import Batch, BatchPlanner
 from gramserve.engine.prefix_cache import SlotPool
 from gramserve.engine.prefix_files import PrefixFiles
@@ -123,6 +124,7 @@ class Engine:
         try:
             while self._wait_for_work():
                 self._loop.step()
+                self._loop.images.encode_next(self._wait_for_work, self._loop.step)
             self._fail_all(Failure("unavailable", "The server shut down before the reply ended."))
             self._loop.grammar_threads.close()
             self._scheduler.retire()
@@ -159,22 +161,26 @@ class _Loop:
         self.grammar_threads = GrammarThreads()
         self._slots = SlotPool(backend.context, stats, saved)
         self.scheduler = Scheduler(backend, stats, self.grammar_threads, self._slots)
+        self.images = ImageEncoder(backend.vision, self.scheduler.running)
         self._planner = BatchPlanner(backend, self.grammar_threads)
         self._context = backend.context
         self._stats = stats
 
-    def step(self) -> None:
+    def step(self) -> bool:
+        """Whether there was anything to evaluate."""
         started = time.perf_counter()
         self.grammar_threads.collect()
         self.scheduler.admit()
         ready = [r for r in self.scheduler.running if not (r.sequence.busy or r.sequence.done)]
         for run in ready:
             run.resume(self._slots)
+        self.images.supply()
         batch = self._planner.plan(ready)
         if batch and self._decode(batch):
             self._settle(batch)
         self._stats.step_seconds += time.perf_counter() - started
         self.scheduler.retire()
+        return bool(batch)
 
     def _decode(self, batch: Batch) -> bool:
         """Evaluate the batch, or else arrange for a later one to succeed."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import grammask
-from gramserve.backend.interface import Logits
+from gramserve.backend.interface import FIRST_IMAGE_ID, Logits
 from gramserve.engine.draft_stats import DraftStats, Guess
 from gramserve.engine.prompt_lookup import Copy, PromptLookup
 
@@ -106,7 +106,8 @@ class Guesser:
         return Guess(copy.token, (is_free, bits, casing), 0.1 * evidence)
 
     def _last_word(self) -> bytes:
-        tail = b"".join(self._pieces[token] for token in self.text.tokens[-WORD_TOKENS:])
+        tokens = self.text.tokens[-WORD_TOKENS:]
+        tail = b"".join(self._pieces[token] for token in tokens if token < FIRST_IMAGE_ID)
         return tail.replace(b'"', b" ").rpartition(b" ")[2]
 
 

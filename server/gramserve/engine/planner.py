@@ -33,6 +33,7 @@ class BatchPlanner:
         self.costs = BatchCosts(backend.context.tile)
         self.adapter = 0  # the last batch's
         self._adapter_until = time.monotonic() + ADAPTER_SECONDS
+        self._had_image = False  # the last batch
         self._context = backend.context
         self._grammar_threads = grammar_threads
         self._draft_model: DraftModel[Running] | DraftHead | None = None
@@ -45,10 +46,18 @@ class BatchPlanner:
         """Share the batch evenly, the shortest needs first. What is left goes to drafts."""
         if self._draft_model:
             self._draft_model.begin(set(running))
+        running = [run for run in running if not run.awaited_tile]
         # After a failed batch, its sequences go one at a time.
         running = [run for run in running if run.suspect][:1] or running
         budget = self._budget(running)
         running = sorted(self._in_turn(running), key=lambda run: run.pending)
+        # An image's rows go in a batch of their own, and such batches take turns with the others.
+        at_image, running = [r for r in running if r.tile], [r for r in running if not r.tile]
+        self._had_image = bool(at_image) and not (self._had_image and running)
+        if self._had_image:
+            run = at_image[0]
+            is_whole = run.tile and run.tile.is_whole
+            return {run: run.span(run.alike if is_whole else min(self._wanted(run), budget))}
         batch: Batch = {}
         for served, run in enumerate(running):
             count = min(self._wanted(run), max(1, budget // (len(running) - served)), budget)
@@ -63,6 +72,8 @@ class BatchPlanner:
 
     def padding(self, spans: list[Span]) -> int:
         """Tokens to add after the last span, where a whole tile costs less than these alone."""
+        if spans[-1].image:
+            return 0
         return self._padding(Load.of(spans), spans[-1].position + len(spans[-1].tokens))
 
     def _in_turn(self, running: list[Running]) -> list[Running]:
@@ -106,9 +117,9 @@ class BatchPlanner:
         return min(most, max(chunk, MIN_CHUNK + len(running)))
 
     def _wanted(self, run: Running) -> int:
-        wanted, owed = run.pending, run.reply.scorer.owed
+        wanted, owed = run.alike, run.reply.scorer.owed
         if len(owed) > MAX_SCORED:
-            wanted = owed[MAX_SCORED - 1].position - len(run.slot.tokens)
+            wanted = min(wanted, owed[MAX_SCORED - 1].position - len(run.slot.tokens))
         # A model that cannot rewind pauses at the checkpoint, so that its state can be cached.
         if not self._context.rewinds and run.to_checkpoint > 0:
             return min(run.to_checkpoint, wanted)
@@ -129,6 +140,8 @@ class BatchPlanner:
             elif run.guesser and reply.counts and run.on_time and droppable > 0:
                 limit = min(limit, droppable)
                 price = self._price(load, len(reply.tokens), len(choosing), limit)
+                if run.sequence.request.tiles and isinstance(self._draft_model, DraftModel):
+                    price = price._replace(question=0)  # it could not read the images
                 drafts[run] = draft = Draft(reply, run.guesser, limit, price)
                 self._grammar_threads.start_clock(len(batch))
                 if self._in_time(run, draft.begin):

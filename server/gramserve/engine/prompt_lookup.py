@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import grammask
+from gramserve.backend.interface import FIRST_IMAGE_ID
 from gramserve.engine.prefixes import common_prefix
 
 MAX_MATCH = 256  # bytes; a longer match says no more
@@ -36,7 +37,8 @@ class PromptLookup:
     def extend(self, tokens: Iterable[int]) -> None:
         for token in tokens:
             self.tokens.append(token)
-            self._text += self._pieces[token].translate(_FOLDED)
+            if token < FIRST_IMAGE_ID:
+                self._text += self._pieces[token].translate(_FOLDED)
             self._starts.append(len(self._text))
 
     def truncate(self, length: int) -> None:

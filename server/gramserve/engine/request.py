@@ -1,12 +1,12 @@
 """What the engine is asked to generate, and the checks that keep bad values from llama.cpp."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import grammask
-from gramserve.backend import Sampling
+from gramserve.backend import Sampling, Tile
 from gramserve.errors import JobError
 
 # Wide enough for any real use, and narrow enough that float32 logits stay finite.
@@ -37,6 +37,7 @@ class Request:
     vocabulary: grammask.Vocabulary  # spells the reply; the one that `grammar` was compiled for
     grammar: grammask.CompiledGrammar | None = None
     sampling: Sampling = field(default_factory=Sampling)
+    tiles: Mapping[int, Tile] = field(default_factory=dict)  # by where in `prompt`, in order
     adapter: int = 0  # as the context numbers them
     n: int = 1
     max_tokens: int | None = None  # None: until the context is full
@@ -86,7 +87,9 @@ def validate(request: Request, context_size: int) -> None:
     if not request.prompt:
         raise JobError("invalid_value", "The prompt is empty.", "prompt")
     check_length(len(request.prompt), context_size)
-    _check_tokens("prompt", request.prompt, vocab_size)
+    ends = [0, *(start + len(tile.ids) for start, tile in request.tiles.items())]
+    for end, start in zip(ends, [*request.tiles, None], strict=True):
+        _check_tokens("prompt", request.prompt[end:start], vocab_size)
     _check_tokens("stop_tokens", request.stop_tokens, vocab_size)
     _check_sampling(request.sampling, vocab_size)
     _check_range("n", request.n, 1, math.inf)

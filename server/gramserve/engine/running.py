@@ -5,9 +5,10 @@ so there is always a token to evaluate.
 """
 
 import time
+from bisect import bisect_right
 from itertools import takewhile
 
-from gramserve.backend.interface import Context, Span
+from gramserve.backend.interface import Context, Embedding, Rows, Span, Tile
 from gramserve.engine.events import Stats
 from gramserve.engine.grammar_threads import GrammarThreads
 from gramserve.engine.guesses import Guesser
@@ -37,7 +38,10 @@ class Running:
         self.suspect = False  # it was in a batch that failed
         self.on_time = True  # its grammar's last task ended in time
         self.guesser = guesser  # None: the model could not take a wrong guess back
+        self.embedding: tuple[tuple[bytes, int], Embedding] | None = None  # after its tile's key
         self._context = context
+        self._tiles = sequence.request.tiles
+        self._tile_starts = list(self._tiles)
 
     @property
     def adapter(self) -> int:
@@ -48,6 +52,31 @@ class Running:
         return self.reply.needed - len(self.slot.tokens)
 
     @property
+    def tile(self) -> Tile | None:
+        """The one that the next pending token is of."""
+        held = len(self.slot.tokens)
+        if not (begun := bisect_right(self._tile_starts, held)):
+            return None
+        start = self._tile_starts[begun - 1]
+        return self._tiles[start] if held < start + len(self._tiles[start].ids) else None
+
+    @property
+    def awaited_tile(self) -> Tile | None:
+        """That tile, as long as it has no embedding."""
+        tile = self.tile
+        has_it = tile and self.embedding and self.embedding[0] == tile.key
+        return None if has_it or self.sequence.done else tile
+
+    @property
+    def alike(self) -> int:
+        """How many of the pending tokens can go in one batch: text, or else rows of one tile."""
+        held = len(self.slot.tokens)
+        begun = bisect_right(self._tile_starts, held)
+        if tile := self.tile:
+            return self._tile_starts[begun - 1] + len(tile.ids) - held
+        return min([self.pending, *(start - held for start in self._tile_starts[begun:][:1])])
+
+    @property
     def to_checkpoint(self) -> int:
         """Tokens until the point where a state that cannot be rewound is cached."""
         return len(self.sequence.request.prompt) - CHECKPOINT_MARGIN - len(self.slot.tokens)
@@ -55,6 +84,10 @@ class Running:
     def span(self, count: int) -> Span:
         """The next `count` pending tokens, with logits where a score or a choice needs them."""
         start, reply = len(self.slot.tokens), self.reply
+        if (tile := self.tile) and self.embedding:
+            rows = Rows(tile, self.embedding[1], len(tile.ids) - self.alike)
+            return Span(self.slot.number, start, reply.tokens[start : start + count], 0, (), rows)
+        self.embedding = None
         owed = (each.position - 1 - start for each in reply.scorer.owed)
         scored = list(takewhile(lambda index: index < count, owed))
         chooses = count == self.pending and not reply.reason

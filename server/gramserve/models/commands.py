@@ -11,13 +11,15 @@ from gramserve.errors import ModelError
 from gramserve.models import cache, removal
 from gramserve.models.gguf_files import part_paths
 from gramserve.models.inventory import CachedModel, cached_models, find
+from gramserve.models.projectors import projector_beside
 from gramserve.models.resolve import resolve_model
 
 
 def pull(specs: list[str]) -> None:
     for spec in specs:
         file = resolve_model(spec)
-        print(f"{spec} is ready ({_total(part_paths(file))}): {file}", flush=True)
+        files = [*part_paths(file), *filter(None, [projector_beside(file)])]
+        print(f"{spec} is ready ({_total(files)}): {file}", flush=True)
 
 
 def print_list() -> None:
@@ -38,6 +40,9 @@ def remove(specs: list[str]) -> None:
     for model in chosen.values():
         removal.refuse_links(model)
     for model in chosen.values():
+        models.remove(model)
+        if model.projector and any(other.projector == model.projector for other in models):
+            model = model.leaving_projector()
         ours, downloads = _sizes(model.made + model.fetched), _sizes(model.downloads)
         try:
             removal.remove(model)
@@ -59,7 +64,14 @@ def _row(model: CachedModel) -> tuple[str, str, str, str]:
     if not cache.is_whole(model.file):
         return name, "-", removable, "(incomplete)"
     file = f"{model.file.name} (converted)" if model.is_conversion else model.file.name
-    return name, _total(part_paths(model.file)), removable, file
+    if model.projector:
+        file += f" + {model.projector.name}"
+    return (
+        name,
+        _total([*part_paths(model.file), *filter(None, [model.projector])]),
+        removable,
+        file,
+    )
 
 
 def _sizes(paths: Iterable[Path]) -> dict[Path, int]:

@@ -8,12 +8,13 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gramserve.errors import ModelError
 from gramserve.models import cache, receipts
 from gramserve.models.gguf_files import part_paths
+from gramserve.models.projectors import is_projector, projector_beside
 from gramserve.models.resolve import REPOSITORY
 
 
@@ -25,6 +26,7 @@ class CachedModel:
     repo_id: str = ""
     downloads: list[Path] = field(default_factory=list)  # in the hub cache, whoever fetched them
     fetched: list[Path] = field(default_factory=list)  # those of them that gramserve did
+    projector: Path | None = None  # among the downloads, and perhaps other models' too
 
     @property
     def name(self) -> str:
@@ -33,6 +35,16 @@ class CachedModel:
     @property
     def is_conversion(self) -> bool:
         return self.file in self.made
+
+    def leaving_projector(self) -> "CachedModel":
+        """What to remove while another model needs the projector."""
+        assert self.projector
+        kept = self.projector, receipts.path_for(self.repo_id, self.projector)
+        made, downloads, fetched = (
+            [path for path in paths if path not in kept]
+            for paths in (self.made, self.downloads, self.fetched)
+        )
+        return replace(self, made=made, downloads=downloads, fetched=fetched)
 
 
 def cached_models() -> list[CachedModel]:
@@ -93,12 +105,16 @@ def _of_repository(repo_id: str) -> Iterator[CachedModel]:
     quants: dict[Path, list[str | None]] = defaultdict(list)
     for quant, file in cache.recorded_downloads(repo_id).items():
         quants[file].append(quant)
-    for file in {*quants, *(part_paths(each)[0] for each in receipted if _is_gguf(each))}:
+    files = {*quants, *(part_paths(each)[0] for each in receipted if _is_gguf(each))}
+    projectors = {file: projector_beside(file) for file in files if not is_projector(file.name)}
+    for file in files - set(projectors.values()):  # a projector with no model stands for itself
         names = sorted((f"{repo_id}:{q}" if q else repo_id for q in quants[file]), key=len)
         if file.is_relative_to(snapshots):
             names.append(f"{repo_id}:{'/'.join(file.relative_to(snapshots).parts[1:])}")
         records = [cache.download_record(repo_id, quant) for quant in quants[file]]
-        yield model(names, file, records, part_paths(file))
+        projector = projectors.get(file)
+        downloads = [*part_paths(file), *filter(None, [projector])]
+        yield replace(model(names, file, records, downloads), projector=projector)
 
 
 def _is_gguf(file: Path) -> bool:

@@ -1,9 +1,11 @@
 """Which projector goes with a model, by their names. With the wrong one it would see nonsense."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from gramserve.errors import ModelError
 from gramserve.models.choice import may_be_model, names_quant
 from gramserve.models.gguf_files import unsplit
 
@@ -25,6 +27,18 @@ def choose_projector(model: str, names: Iterable[str]) -> str | None:
         nameless = [name for name in projectors if not _family(name)]
         fitting = nameless or (projectors if _is_one_family(projectors) else [])
     return min(fitting, key=_rank, default=None)
+
+
+def find_projector(model: Path, mmproj: Path | None) -> Path | None:
+    """What `--mmproj` comes to."""
+    if mmproj is None:
+        return projector_beside(model)
+    if str(mmproj).lower() == "none":
+        return None
+    path = Path(os.path.expanduser(mmproj))  # noqa: PTH111 (Path's raises on ~unknown)
+    if not path.is_file():
+        raise ModelError(f"--mmproj: {mmproj} is not a file")
+    return path
 
 
 def projector_beside(model: Path) -> Path | None:

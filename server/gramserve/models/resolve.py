@@ -15,6 +15,7 @@ from gramserve.models import cache
 from gramserve.models.choice import choose_gguf, may_be_model, names_quant
 from gramserve.models.errors import Unconvertible
 from gramserve.models.gguf_files import all_parts, check_gguf
+from gramserve.models.projectors import choose_projector
 
 REPOSITORY = re.compile(
     r"(?:(?:https://)?(?:huggingface|hf)\.co/)?"
@@ -28,6 +29,7 @@ def resolve_model(spec: str) -> Path:
     """Return the GGUF file to load for a file, a folder or `OWNER/REPO[:QUANT]`.
 
     Downloads and converts what is not cached yet. For a split model, returns the first part.
+    A download brings the model's projector too, if its repository has one.
     """
     try:
         return check_gguf(_find(spec.strip()))
@@ -94,7 +96,8 @@ def _from_hub(repo_id: str, quant: str | None) -> Path:
     except ModelError as failure:
         return _without_hub(repo_id, quant, failure)
     if chosen := choose_gguf(repository.files, quant, repo_id):
-        downloaded = repository.download(all_parts(chosen)) / chosen
+        projector = choose_projector(chosen, repository.files)
+        downloaded = repository.download([*all_parts(chosen), *filter(None, [projector])]) / chosen
         cache.remember_download(repo_id, quant, downloaded)
         return downloaded
     with _advising(repo_id):

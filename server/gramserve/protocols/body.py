@@ -23,6 +23,7 @@ from gramserve.protocols.errors import RequestError, field_path, invalid, unsupp
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PROSE_FIELDS = ("messages", "input", "prompt", "instructions", "system", "query", "documents")
+_IMAGE_FIELDS = ("url", "image_url", "data")
 _TOO_DEEP = f"JSON is nested more than {limits.JSON_DEPTH} levels deep"
 
 _counts = ContextVar[list[int]]("counts")
@@ -139,7 +140,18 @@ def parse_body(body: bytes, model: type[Fields]) -> Fields:
         raise RequestError(f"The request body: {error}", code="invalid_json") from None
     if not isinstance(fields, dict):
         raise RequestError("The request body must be a JSON object.", code="invalid_json")
+    if len(body) > limits.TEXT_BYTES and len(body) - _image_bytes(fields) > limits.TEXT_BYTES:
+        message = f"The request body has more than {limits.TEXT_BYTES} bytes besides its images."
+        raise RequestError(message, code="request_too_large", status=413)
     return validate_fields(fields, model)
+
+
+def _image_bytes(value: Any, key: str = "") -> int:
+    if isinstance(value, dict):
+        return sum(map(_image_bytes, value.values(), value))
+    if isinstance(value, list):
+        return sum(map(_image_bytes, value))
+    return len(value) if key in _IMAGE_FIELDS and isinstance(value, str) else 0
 
 
 def validate_fields(fields: dict[str, Any], model: type[Fields]) -> Fields:

@@ -43,7 +43,7 @@ class ImageUrl(Open):
 class ImagePart(Open):
     type: Literal["image_url", "input_image"]
     image_url: str | ImageUrl = Field("", description="A data URL. The server fetches nothing.")
-    detail: str = Field("auto", description="Has no effect.")
+    detail: str = Field(default="auto", description="Has no effect.")
 
     @property
     def url(self) -> str:

@@ -1,7 +1,7 @@
 """The door for batch work: `gramserve run`, from a file of rows to a file of replies.
 
-Reading order: `rows` reads the input, `tasks` makes a request of each row, `output` keeps the
-replies, and `Run` here drives them.
+Reading order: `rows` and `folders` read the input, `tasks` makes a request of each row, `output`
+keeps the replies, and `Run` here drives them.
 """
 
 import hashlib
@@ -15,10 +15,11 @@ from typing import Self
 import anyio
 from tqdm import tqdm
 
-from gramserve.models import resolve_model
+from gramserve.models import find_projector, resolve_model
 from gramserve.models.gguf_files import all_parts
 from gramserve.protocols.errors import RequestError
 from gramserve.protocols.replies import Payload
+from gramserve.run.folders import Folder
 from gramserve.run.output import Origin, Output, digest, visible
 from gramserve.run.rows import Input, Row, RunError
 from gramserve.run.tasks import GREETING, BatchTask, SchemaTask, Task
@@ -44,7 +45,11 @@ class Run:
     def __init__(
         self, source: Input, output: Path, task: Task, settings: ModelSettings, max_tokens: int
     ) -> None:
-        self.total = _survey(source, task)
+        rows = Folder(source.path) if source.path.is_dir() else source
+        self._has_images = isinstance(rows, Folder)
+        if self._has_images and not isinstance(task, SchemaTask):
+            raise RunError(f"{source.path} is a folder: for its images, give --schema and --prompt")
+        self.total = _survey(rows, task)
         self.failure: str | None = None  # what ended the run, when it was no row's fault
         self._task = task
         self._max_tokens = max_tokens
@@ -52,10 +57,11 @@ class Run:
         with suppress(OSError):  # there is none yet, or `Output` will say what is wrong
             if output.samefile(source.path):
                 raise RunError(f"--output is the input itself, {source.path}: name another file")
-        origin = Origin(_model_digest(settings), digest(task.schema), digest(task.prompt))
+        model = _model_digest(settings, self._has_images)
+        origin = Origin(model, digest(task.schema), digest(task.prompt))
         with ExitStack() as on_failure:
             self._output = on_failure.enter_context(closing(Output(output, origin)))
-            self._rows = iter(source)
+            self._rows = iter(rows)
             self._output.resume(self._rows)
             on_failure.pop_all()
         self.summary = self._output.summary
@@ -78,6 +84,8 @@ class Run:
 
     def answer_all(self, runtime: Runtime) -> None:
         """Returns when all rows are written, after `stop`, or with a `failure`."""
+        if self._has_images and not runtime.sees_images:
+            raise RunError(f"{runtime.name} cannot see images: it has no projector (see --mmproj)")
         anyio.run(self._answer_all, runtime)
 
     def report(self) -> Iterator[str]:
@@ -196,7 +204,7 @@ class _Window:
             self._moved = anyio.Event()
 
 
-def _survey(source: Input, task: Task) -> int:
+def _survey(source: Input | Folder, task: Task) -> int:
     """Counts the rows. Bad ones are told of now, while it is cheap to mend them."""
     total, bad, first = 0, 0, ""
     for row in source:
@@ -215,10 +223,12 @@ def _survey(source: Input, task: Task) -> int:
     return total
 
 
-def _model_digest(settings: ModelSettings) -> str:
+def _model_digest(settings: ModelSettings, has_images: bool) -> str:
     """By the files' contents, since one model has many names, and a name can change its model."""
     first = resolve_model(settings.model)
     files = [*map(first.with_name, all_parts(first.name)), *filter(None, [settings.chat_template])]
+    if has_images or settings.mmproj:
+        files += filter(None, [find_projector(first, settings.mmproj)])
     digests = []
     for path in *files, *settings.lora.values():
         try:

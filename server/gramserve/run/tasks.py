@@ -170,7 +170,7 @@ class SchemaTask:
             return record | {"error": {"code": CUT_SHORT, "message": cause, "text": text}}
         return record | {"result": Verbatim(text), "confidence": choice["confidence"]}
 
-    def _messages(self, row: Row) -> dict[str, str]:
+    def _messages(self, row: Row) -> dict[str, Any]:
         """By role. The prompt comes first, so that the model evaluates it once for all rows."""
         value = _value(row)
         if _is_request(value) and "custom_id" in value:
@@ -182,6 +182,9 @@ class SchemaTask:
         fields = value if isinstance(value, dict) else {"text": value}
         # One pass over the prompt alone, so that braces in a row's text stay text.
         prompt = _PLACEHOLDER.sub(lambda found: found[1] or _field(fields, found[2]), self.prompt)
+        if row.image_url:  # models are trained with the image first
+            image = {"type": "image_url", "image_url": row.image_url}
+            return {"user": [image, {"type": "text", "text": prompt}]}
         if self._is_template:
             return {"user": prompt}
         if isinstance(value, dict):

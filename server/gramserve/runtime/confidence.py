@@ -156,6 +156,7 @@ class Assessor:
             request = Request(
                 question.prompt,
                 self.vocabulary,
+                tiles=self.turn.tiles if self.turn else {},
                 adapter=self.adapter,
                 max_tokens=0,
                 scored_prompt=question.scored,

@@ -1,6 +1,5 @@
 """Makes sure that the model can be shown a conversation's images, before a prompt is written."""
 
-import threading
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,17 +23,17 @@ class Shown(NamedTuple):
 
 
 class ImageChecker:
-    """Call it off the event loop."""
+    """Call it off the event loop, and from one thread at a time."""
 
     def __init__(self, sees: bool) -> None:
         self._sees = sees
         # A conversation comes again with each turn, and decoding a photo takes a while.
         self._sound = LRUCache[bytes, bool](_KNOWN_IMAGES)
-        self._lock = threading.Lock()
 
     def shown(self, conversation: chat.Conversation) -> Shown:
-        """A tool's image that cannot be shown becomes a note, since a client cannot take it out
-        of its history. Any other raises `JobError`.
+        """Raises `JobError` for an image that cannot be shown, unless it is a tool's.
+
+        That one becomes a note, since a client cannot take it out of its history.
         """
         if self._sees:
             _check_totals(conversation.images)
@@ -44,8 +43,9 @@ class ImageChecker:
             if isinstance(part, str) or not (fault := self._fault(part)):
                 return part
             if role != "tool":
-                code = "invalid_value" if self._sees else "unsupported_parameter"
-                raise JobError(code, fault, part.name)  # type: ignore[arg-type]
+                raise JobError(
+                    "invalid_value" if self._sees else "unsupported_parameter", fault, part.name
+                )
             warnings.append(Remark(f"the model was given a note: {fault}", part.name, None, None))
             cause = "It could not be read" if self._sees else "This model cannot see images"
             return f"[An image was here. {cause}.]"
@@ -63,10 +63,9 @@ class ImageChecker:
             return _BLIND
         try:
             _ = image.size
-            with self._lock:  # one at a time, for the memory that pixels take
-                if not self._sound.get(image.digest):
-                    image.check()
-                    self._sound[image.digest] = True
+            if not self._sound.get(image.digest):
+                image.check()
+                self._sound[image.digest] = True
         except BadImage as error:
             return str(error)
         return None

@@ -28,7 +28,9 @@ def choose_cache_bytes(settings: ModelSettings, backend: Backend) -> int:
     return mib * MIB
 
 
-def open_prefix_files(settings: ModelSettings, backend: Backend, model: Path) -> PrefixFiles | None:
+def open_prefix_files(
+    settings: ModelSettings, backend: Backend, model: Path, projector: Path | None = None
+) -> PrefixFiles | None:
     """Raises `LoadError` for a folder that cannot be written."""
     if settings.cache_dir is None:
         return None
@@ -36,7 +38,8 @@ def open_prefix_files(settings: ModelSettings, backend: Backend, model: Path) ->
     try:
         # By all of its bytes: two fine-tunes of a model may differ in nothing but some weights.
         identity = hashlib.sha256(backend.context.state_format().encode())
-        for path in *map(model.with_name, all_parts(model.name)), *settings.lora.values():
+        parts = map(model.with_name, all_parts(model.name))
+        for path in *parts, *settings.lora.values(), *filter(None, [projector]):
             with path.open("rb") as part:
                 identity.update(hashlib.file_digest(part, "sha256").digest())
         files = PrefixFiles(folder, identity.digest(), settings.cache_disk * MIB)

@@ -16,10 +16,11 @@ from gramserve import chat, engine, limits
 from gramserve.backend import Backend, BackendError, Sampling
 from gramserve.backend.load import load_backend
 from gramserve.errors import JobError, JobErrorCode, LoadError
-from gramserve.models import ModelKind, model_kind, resolve_model
+from gramserve.models import ModelKind, find_projector, model_kind, resolve_model
 from gramserve.runtime.confidence import Assessor
 from gramserve.runtime.generation import Generation
 from gramserve.runtime.grammar_cache import GrammarCache, GrammarKey
+from gramserve.runtime.images import ImageChecker, Shown
 from gramserve.runtime.job import Job, Prompts, Remark, Start
 from gramserve.runtime.prompt_caches import choose_cache_bytes, open_prefix_files
 from gramserve.runtime.prompts import Fitter
@@ -76,12 +77,16 @@ class Runtime:
         self.sampling = replace(sampling_defaults(backend.metadata), seed=seed)
         self.workers = Workers()
         self.grammars = GrammarCache()
-        self.chat = chat.Chat(self.tokenizer, template, dialect, self.grammars.get_from_worker)
+        self.sees_images = backend.vision is not None
+        self.chat = chat.Chat(
+            self.tokenizer, template, dialect, self.grammars.get_from_worker, backend.vision
+        )
         _ = self.chat.vocabulary  # built on first use, which should not be a request's
         self.engine = engine.Engine(
             backend, max_queue=max_queue, cache_bytes=cache_bytes, files=files
         )
         self._backend = backend
+        self._images = ImageChecker(self.sees_images)
         self._preparing = 0
 
     @classmethod
@@ -98,6 +103,7 @@ class Runtime:
             path = resolve_model(settings.model)
             if (kind := model_kind(path)) != "text":
                 raise NotATextModel(public_name(settings.model), kind, path)
+            projector = find_projector(path, settings.mmproj)
             backend = load_backend(
                 path,
                 threads=settings.threads,
@@ -108,6 +114,8 @@ class Runtime:
                 reproducible=settings.reproducible,
                 draft=_find_draft(settings.draft_model),
                 adapters=list(settings.lora.values()),
+                projector=projector,
+                needs_projector=settings.mmproj is not None,
             )
             with ExitStack() as on_failure:
                 on_failure.callback(backend.close)
@@ -118,7 +126,7 @@ class Runtime:
                     dialect=settings.tool_dialect,
                     max_queue=settings.max_queue,
                     cache_bytes=choose_cache_bytes(settings, backend),
-                    files=open_prefix_files(settings, backend, path),
+                    files=open_prefix_files(settings, backend, path, projector),
                     reproducible=settings.reproducible,
                     adapters=settings.lora,
                 )
@@ -143,6 +151,10 @@ class Runtime:
             raise JobError("queue_full", "Too many requests are waiting. Try again shortly.")
         self._preparing += 1
         try:
+            unseen: tuple[Remark, ...] = ()
+            if isinstance(job.source, chat.Conversation):
+                conversation, unseen = await self._with_sound_images(job.source)
+                job = replace(job, source=conversation)
             before = time.monotonic()
             screening = await self._screen(job.source, request_bytes)
             compile_seconds = time.monotonic() - before
@@ -166,7 +178,7 @@ class Runtime:
                     int(time.time()),
                     len(streams) * job.n,
                     sum(map(len, plan.prompts)),
-                    (*screening.left_out.values(), *warnings),
+                    (*unseen, *screening.left_out.values(), *warnings),
                     _placed(_few(grammar.notes) if grammar else (), job, plan.turn),
                     job.sampling.over(self.sampling),
                 )
@@ -207,6 +219,7 @@ class Runtime:
 
     async def turn(self, conversation: chat.Conversation, request_bytes: int = 0) -> chat.Turn:
         """The one that a job would be given. Raises `JobError`."""
+        conversation, _ = await self._with_sound_images(conversation)
         screening = await self._screen(conversation, request_bytes)
         with screening.applied_to(conversation) as usable:
             return await self.workers.run(
@@ -216,6 +229,12 @@ class Runtime:
     @property
     def _fitter(self) -> Fitter:
         return Fitter(self.tokenizer, self.engine.context_size)
+
+    async def _with_sound_images(self, conversation: chat.Conversation) -> Shown:
+        if not conversation.images:
+            return Shown(conversation)
+        # However small the request, its pixels make it a large one.
+        return await self.workers.run(lambda: self._images.shown(conversation), limits.BODY_BYTES)
 
     async def _screen(self, source: chat.Conversation | Prompts, request_bytes: int) -> Screening:
         if isinstance(source, Prompts):
@@ -266,6 +285,7 @@ class Runtime:
                 vocabulary=plan.vocabulary,
                 grammar=grammar,
                 sampling=self._sampling(job, plan.vocabulary),
+                tiles=plan.turn.tiles if plan.turn else {},
                 adapter=self._adapter(job),
                 n=job.n,
                 max_tokens=job.max_tokens,

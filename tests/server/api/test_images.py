@@ -137,7 +137,7 @@ def test_an_image_is_encoded_and_evaluated_once(own_server):
     server = own_server(model := SeeingModel(colours))
     assert server.say([part(RED), text("Which?")], n=3) == "#ff0000"
     assert server.say([part(RED), text("And now?")]) == "#ff0000"
-    schema = {"properties": {"sure": {"type": "boolean"}}, "required": ["sure"]}
+    schema = {"type": "object", "properties": {"sure": {"type": "boolean"}}, "required": ["sure"]}
     [choice] = served(server.chat([part(RED)], json_schema=schema, confidence=True))["choices"]
     assert choice["confidence"][0]["options"].keys() == {"true", "false"}
     assert (len(model.encoded), model.image_rows) == (2, 2 * ROWS)
@@ -153,7 +153,9 @@ def test_confidence_is_of_the_image(seer):
 
     seer.model.script = lambda prompt, reply: reply or script(prompt, reply)
     for url, red in (RED, 0.9), (BLUE, 0.2):
-        [choice] = served(seer.chat([part(url)], choice=["red", "blue"], confidence=True))["choices"]
+        [choice] = served(seer.chat([part(url)], choice=["red", "blue"], confidence=True))[
+            "choices"
+        ]
         assert choice["confidence"][0]["options"]["red"] == pytest.approx(red, abs=0.01)
 
 

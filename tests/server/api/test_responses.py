@@ -133,7 +133,7 @@ def test_a_failure_in_mid_stream_reaches_the_sdk(server):
         ({"input": [{"type": "compaction", "encrypted_content": "a"}]}, "input[0]"),
         (
             {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},
-            "input[0].content[0].type",
+            "input[0].content[0]",
         ),
     ],
 )

@@ -120,11 +120,13 @@ def test_a_saved_prompt_keeps_its_images_positions(pair, tmp_path):
     assert seen(again) == expected(pair, WIDE, "h" * 300 + "\n" + "e" * 20)
 
 
-def test_replies_outlast_a_full_pool(pair):
+def test_replies_outlast_a_full_pool(tmp_path):
+    pair = write_pair(tmp_path, "qwen2vl")
     fields = {"max_tokens": 150, "regex": "[a-h]{150}", "logprobs": False, "top_logprobs": 0}
     requests = [request(noise(seed, (96, 80)), "h" * 90, **fields) for seed in range(2)]
     with load(pair, context=512, reproducible=True) as model:
         together = [reply.text for reply in model.batch(requests)]
+        assert model._runtime.engine.stats().preemptions
         assert together == [model.chat(**each).text for each in requests]
     assert together[0] != together[1]
 
@@ -141,10 +143,9 @@ def test_an_encoding_can_be_given_up(pair):
     [layout] = projector.lay_out([RequestImage(pictures.url_of(TALL), "image")])
     [tile] = (part for part in layout if not isinstance(part, int))
     whole = projector.encode(tile, lambda: True)
-    prepared = lambda: projector._prepared is None  # noqa: E731
-    assert projector.encode(tile, lambda: not prepared()) is None
+    assert projector.encode(tile, lambda: bool(projector._prepared)) is None  # in mid-graph
     with pytest.raises(ZeroDivisionError):
-        projector.encode(tile, lambda: not prepared() or 1 / 0)
+        projector.encode(tile, lambda: bool(projector._prepared) or 1 / 0)
     assert (projector.encode(tile, lambda: True) == whole).all()
     projector.close()
 

@@ -16,6 +16,7 @@ ENCODER = {
     **{f"{name}.weight": (WIDTH, WIDTH) for name in ("attn_q", "attn_k", "attn_v", "attn_out")},
     **{f"ffn_{name}.weight": (WIDTH, WIDTH) for name in ("up", "down")},
     **{f"ln{number}.weight": (WIDTH,) for number in (1, 2)},
+    **{f"attn_{name}.bias": (WIDTH,) for name in "qkv"},
 }
 
 
@@ -49,7 +50,9 @@ def write_model(path, architecture):
 def write_projector(path, architecture, width=WIDTH):
     writer = gguf.GGUFWriter(path, "clip")
     writer.add_bool("clip.has_vision_encoder", True)
-    writer.add_string("clip.projector_type", {"qwen2vl": "qwen2vl_merger"}.get(architecture, "gemma3"))
+    writer.add_string(
+        "clip.projector_type", {"qwen2vl": "qwen2vl_merger"}.get(architecture, "gemma3")
+    )
     for key, value in {
         "embedding_length": WIDTH,
         "feed_forward_length": WIDTH,

@@ -14,7 +14,7 @@ from rich.filesize import decimal
 from typer.testing import CliRunner
 
 from gramserve.cli import app
-from gramserve.models import resolve_model
+from gramserve.models import find_projector, resolve_model
 from tests.server.models.checkpoints import write_checkpoint, write_gguf
 
 REPO = "acme/tiny"
@@ -300,3 +300,20 @@ def test_a_failed_deletion_is_one_line_and_can_be_repeated(hub, home, monkeypatc
         assert run("rm", REPO, status=1).startswith(f"Error: cannot remove {REPO}: ")
     run("rm", REPO)
     assert contents(home) == {}
+
+
+def test_a_projector_comes_with_its_models_and_goes_with_the_last(hub, home):
+    names = "m-Q4_K_M.gguf", "Q8_0/m-Q8_0.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf"
+    for padding, name in enumerate(names):  # so that no two share a blob
+        [file] = publish(hub, name)
+        file.write_bytes(file.read_bytes() + bytes(padding))
+    run("pull", REPO, f"{REPO}:Q8_0")
+    assert sorted(hub.downloads) == ["m-Q4_K_M.gguf", "m-Q8_0.gguf", "mmproj-F16.gguf"]
+    assert {name: row[-1] for name, row in listed().items()} == {
+        REPO: "m-Q4_K_M.gguf + mmproj-F16.gguf",
+        f"{REPO}:Q8_0": "m-Q8_0.gguf + mmproj-F16.gguf",
+    }
+    run("rm", REPO)
+    assert find_projector(resolve_model(f"{REPO}:Q8_0"), None).name == "mmproj-F16.gguf"
+    run("rm", f"{REPO}:Q8_0")
+    assert size(home) == 0

@@ -44,8 +44,8 @@ class Opaque(Readable):
 
 
 class ImageSource(Open):
-    data: str = Field("", description="In base64. The server fetches nothing.")
-    url: str = Field("", description="A data URL.")
+    data: str = Field(default="", description="In base64. The server fetches nothing.")
+    url: str = Field(default="", description="A data URL.")
 
 
 class ImageBlock(Open):
@@ -274,7 +274,9 @@ def _joined(turns: Sequence[Turn]) -> Iterator[Message]:
         message = Message(
             role,
             reasoning=_lines(b.thinking for b in blocks if isinstance(b, Thought)),
-            tool_calls=tuple(ToolCall(b.id, b.name, b.input) for b in blocks if isinstance(b, Call)),
+            tool_calls=tuple(
+                ToolCall(b.id, b.name, b.input) for b in blocks if isinstance(b, Call)
+            ),
         ).with_parts(_parts(each for each in placed if not _is_left_out(role, each[1])))
         if message != Message(role) or (role == "user" and not results):
             yield message

@@ -43,7 +43,9 @@ class Item(Open):
         return self.model_dump(exclude={"id"}, exclude_none=True)
 
 
-def _parts(kind: str, content: str | Iterable[TextPart | ImagePart], **more: Any) -> list[JsonObject]:
+def _parts(
+    kind: str, content: str | Iterable[TextPart | ImagePart], **more: Any
+) -> list[JsonObject]:
     def listed(part: TextPart | ImagePart) -> JsonObject:
         if isinstance(part, ImagePart):
             return {"type": "input_image", "image_url": part.url, "detail": part.detail}
