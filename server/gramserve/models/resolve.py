@@ -142,7 +142,8 @@ def _require_safetensors(names: list[str], source: str) -> None:
     if "config.json" not in names:
         if "adapter_config.json" in names:
             raise ModelError(
-                f"{source} is an adapter, not a model: merge it into its base model, and give that"
+                f"{source} is an adapter, not a model: make a GGUF file of it with llama.cpp's "
+                "convert_lora_to_gguf.py, and give that to --lora"
             )
         raise Unconvertible(f"{source} has no config.json")
 

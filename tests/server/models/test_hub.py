@@ -159,7 +159,7 @@ def test_what_cannot_be_converted_gets_advice_before_its_weights(hub, home, chan
 
 def test_an_adapter_is_explained(hub):
     publish(hub, "adapter_model.safetensors", "adapter_config.json")
-    assert "merge it into its base model" in refusal(REPO)
+    assert "give that to --lora" in refusal(REPO)
     assert hub.downloads == []
 
 
