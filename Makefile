@@ -13,9 +13,11 @@ GRANITE := $(MODELS)/granite-4.0-350m-Q8_0.gguf
 SMOLLM3 := $(MODELS)/SmolLM3-3B-Q4_K_M.gguf
 EMBEDDER := $(MODELS)/all-MiniLM-L6-v2-F16.gguf
 RERANKER := $(MODELS)/ms-marco-MiniLM-L6-v2-F16.gguf
+SMOLVLM := $(MODELS)/SmolVLM-256M-Instruct-Q8_0.gguf
+PROJECTOR := $(MODELS)/mmproj-SmolVLM-256M-Instruct-F16.gguf
 
 .PHONY: run test test-clients test-models test-architectures test-heads test-transformers
-.PHONY: lint models test-router bench-router
+.PHONY: lint models image-model test-router bench-router bench-images
 .PHONY: bench repeatability walk-masks bench-masks bench-tools bench-values bench-embeddings
 .PHONY: check-packages check-oldest check-docker check-ray soak isolation refusals fuzz fuzz-api
 
@@ -76,7 +78,12 @@ bench-values: .venv/.installed-bench $(PEER_BUILD)/bin/llama-server models
 bench-embeddings: .venv/.installed-bench $(filter $(PEER_BUILD)/%,$(PEER)) $(EMBEDDER) $(RERANKER)
 	$(BIN)/python -m benchmarks.embeddings $(EMBEDDER) $(RERANKER) --peer $(PEER) $(ARGS)
 
+bench-images: .venv/.installed-bench $(filter $(PEER_BUILD)/%,$(PEER)) image-model
+	$(BIN)/python -m benchmarks.images $(SMOLVLM) $(PROJECTOR) --peer $(PEER) $(ARGS)
+
 models: $(GRANITE) $(SMOLLM3)
+
+image-model: $(SMOLVLM) $(PROJECTOR)
 
 check-packages: .venv/.installed-dev
 	$(BIN)/pytest tests/deployment/check_packages.py $(ARGS)
@@ -184,5 +191,11 @@ $(EMBEDDER): | $(LLAMA_CPP) build/converter
 
 $(RERANKER): | $(LLAMA_CPP) build/converter
 	sh benchmarks/get-model.sh $| cross-encoder/ms-marco-MiniLM-L6-v2 F16 $@
+
+$(SMOLVLM): | $(LLAMA_CPP) build/converter
+	sh benchmarks/get-model.sh $| HuggingFaceTB/SmolVLM-256M-Instruct Q8_0 $@
+
+$(PROJECTOR): | $(LLAMA_CPP) build/converter
+	sh benchmarks/get-model.sh $| HuggingFaceTB/SmolVLM-256M-Instruct F16 $@
 
 include benchmarks/gpu/gpu.mk
