@@ -136,7 +136,8 @@ def run(
         Path,
         typer.Argument(
             metavar="IN",
-            help="JSONL in OpenAI's batch format; or, with --schema and --prompt, rows of data.",
+            help="JSONL in OpenAI's batch format; or, with --schema and --prompt, rows of data or a"
+            " folder of images.",
         ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="JSONL, a line for each row.")],

@@ -45,10 +45,11 @@ class Run:
     def __init__(
         self, source: Input, output: Path, task: Task, settings: ModelSettings, max_tokens: int
     ) -> None:
-        rows = Folder(source.path) if source.path.is_dir() else source
-        self._has_images = isinstance(rows, Folder)
-        if self._has_images and not isinstance(task, SchemaTask):
+        if source.path.is_dir() and not isinstance(task, SchemaTask):
             raise RunError(f"{source.path} is a folder: for its images, give --schema and --prompt")
+        # A flag about a file's text shows that a file was meant.
+        self._has_images = source.path.is_dir() and source == Input(source.path)
+        rows = Folder(source.path) if self._has_images else source
         self.total = _survey(rows, task)
         self.failure: str | None = None  # what ended the run, when it was no row's fault
         self._task = task
