@@ -73,7 +73,8 @@ class RequestContext:
         return model
 
     def choose_for(self, name: str, source: Conversation | Prompts) -> Model:
-        return self.choose(name, "text")
+        has_images = isinstance(source, Conversation) and bool(source.images)
+        return self.choose(name, "text", has_images)
 
     async def work(self, function: Callable[[], T]) -> T:
         """Do CPU work off the event loop, where it would stall every stream."""

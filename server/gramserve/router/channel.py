@@ -11,6 +11,13 @@ EXIT_SECONDS = 30  # for a child to save its prompts, once the router has hung u
 _LENGTH = struct.Struct("<Q")
 
 
+class Ready(NamedTuple):
+    """What a child says once its model has loaded."""
+
+    context_size: int
+    takes_images: bool
+
+
 def framed(message: object) -> bytes:
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return _LENGTH.pack(len(data)) + data

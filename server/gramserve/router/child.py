@@ -18,7 +18,7 @@ from pathlib import Path
 
 from gramserve import limits
 from gramserve.errors import JobError, LoadError
-from gramserve.router.channel import EXIT_SECONDS, Channel
+from gramserve.router.channel import EXIT_SECONDS, Channel, Ready
 from gramserve.router.lineup import Entry
 
 # Without -P, a file in the working directory could stand in for one of Python's own.
@@ -39,8 +39,8 @@ class Child:
         self.ended = asyncio.Event()
         self._control: Channel | None = None
 
-    async def start(self) -> int:
-        """Returns the size of the model's context. Raises `LoadError` or `OSError`."""
+    async def start(self) -> Ready:
+        """Raises `LoadError` or `OSError`."""
         # Only this user can enter the folder.
         self._address = Path(tempfile.mkdtemp(prefix="gramserve-"), "socket")
         ours, theirs = socket.socketpair()
@@ -56,7 +56,7 @@ class Child:
             await control.send((self.entry.settings, self._address))
             if self.is_stopped:
                 control.writer.write_eof()
-            context_size: int = await control.receive()
+            ready: Ready = await control.receive()
         except (EOFError, ConnectionError):
             raise LoadError(f"its process ended with status {await self.wait()}") from None
         except LoadError:
@@ -64,7 +64,7 @@ class Child:
             raise
         self.is_loaded = True
         self.settled.set()
-        return context_size
+        return ready
 
     async def wait(self) -> int:
         """For the process to exit. Returns its status."""

@@ -19,7 +19,7 @@ from gramserve import process
 from gramserve.errors import JobError, LoadError
 from gramserve.http.served import Model
 from gramserve.protocols.errors import RequestError
-from gramserve.router.channel import EXIT_SECONDS, Channel, framed, receive_now
+from gramserve.router.channel import EXIT_SECONDS, Channel, Ready, framed, receive_now
 from gramserve.runtime import Encoder, Runtime, load_model
 
 _TICK_SECONDS = 0.1
@@ -65,8 +65,9 @@ def main() -> None:
         # A service manager may signal every process, and not only the router.
         drain = partial(loaded.engine.drain, settings.drain_seconds)
         with process.on_stop_signals(drain), closing(loaded):
+            takes_images = isinstance(loaded, Runtime) and loaded.sees_images
             with suppress(ConnectionError):
-                control.sendall(framed(loaded.engine.context_size))
+                control.sendall(framed(Ready(loaded.engine.context_size, takes_images)))
             asyncio.run(_serve(loaded, listener))
     sys.exit(loaded.engine.health() == "dead")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gramserve.errors import LoadError
-from gramserve.models import ModelKind, model_kind, resolve_model
+from gramserve.models import ModelKind, find_projector, model_kind, resolve_model
 from gramserve.models.gguf_files import part_paths
 from gramserve.protocols.errors import wrong_kind
 from gramserve.runtime import ENCODER_SETTINGS, public_name
@@ -16,11 +16,11 @@ from gramserve.settings import ModelSettings, Settings
 _FIRST_MODELS_OWN = {"chat_template", "draft_model", "lora", "mmproj", "tool_dialect"}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Entry:
     name: str
     kind: ModelKind
-    takes_images: bool
+    takes_images: bool  # it has a projector, unless a load has shown that to be of no use
     weight_bytes: int
     settings: Settings
 
@@ -74,5 +74,8 @@ def _entry(settings: Settings, kind: ModelKind, path: Path) -> Entry:
     files = [*part_paths(path), *settings.lora.values()]
     if settings.draft_model and settings.draft_model != "self":
         files += part_paths(resolve_model(settings.draft_model))
+    projector = find_projector(path, settings.mmproj) if kind == "text" else None
+    if projector:
+        files.append(projector)
     size = sum(file.stat().st_size for file in files)
-    return Entry(public_name(settings.model), kind, False, size, settings)
+    return Entry(public_name(settings.model), kind, bool(projector), size, settings)

@@ -17,6 +17,7 @@ from gramserve.errors import JobError, LoadError
 from gramserve.http.metrics import Families, load_families, process_families
 from gramserve.http.served import Card, Model, Status
 from gramserve.router import lineup
+from gramserve.router.channel import Ready
 from gramserve.router.child import Child
 from gramserve.router.lineup import Entry
 from gramserve.router.remote import RemoteModel
@@ -126,7 +127,7 @@ class Router:
         name, state = child.entry.name, self._states[child.entry]
         try:
             async with self._loading:
-                state.context_size = await self._load(child)
+                state.context_size, child.entry.takes_images = await self._load(child)
             state.loads += 1
             state.has_failed = False
             if status := await child.wait():
@@ -143,7 +144,7 @@ class Router:
             child.settled.set()
             child.ended.set()
 
-    async def _load(self, child: Child) -> int:
+    async def _load(self, child: Child) -> Ready:
         needed = FIXED_BYTES + BYTES_PER_WEIGHT_BYTE * child.entry.weight_bytes
         while True:
             while self._loaded() and self._free_bytes() < needed:

@@ -11,9 +11,13 @@ from contextlib import contextmanager
 
 import httpx2
 import pytest
+from PIL import Image
 
+from gramserve import limits
 from gramserve.router import router
+from tests.server.backend.tiny_vision import write_projector
 from tests.server.live import refusal, wait_for
+from tests.server.pictures import part, plain, saved, url_of
 from tests.server.router.rig import ROOT, SCRIPTED, routed
 
 MODELS = ("first", "second", "third")
@@ -107,6 +111,24 @@ def test_a_child_whose_engine_dies_is_replaced(monkeypatch, folder):
         refusal(server.chat("die"), 500)
         wait_for(lambda: server.statuses()["first"] == "failed")
         assert server.say() == "I am first."
+
+
+def test_a_model_whose_projector_does_not_load_gets_no_more_images(monkeypatch, folder, tmp_path):
+    (tmp_path / "misfit").symlink_to(folder / "seer")
+    write_projector(tmp_path / "mmproj-misfit.gguf", "qwen2vl", width=32)
+    with routed(monkeypatch, folder, tmp_path / "misfit", "seer") as server:
+        assert server.chat(max_tokens=1).json()["model"] == "misfit"
+        assert [model.images for model in server.client.models.list()] == [False, True]
+        assert server.chat([part(plain())], max_tokens=1).json()["model"] == "seer"
+
+
+def test_only_images_may_make_a_body_so_large(monkeypatch, folder):
+    photo = url_of(saved(Image.new("RGB", (2500, 2500)), compress_level=0))
+    assert 2 * limits.TEXT_BYTES < len(photo) < limits.BODY_BYTES
+    with routed(monkeypatch, folder, "first", "seer") as server:
+        assert server.chat([part(photo)], max_tokens=1).json()["model"] == "seer"
+        assert refusal(server.chat("a" * len(photo)), 413)["code"] == "request_too_large"
+        assert loaded(server) == ["seer"]
 
 
 @contextmanager

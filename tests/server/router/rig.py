@@ -11,6 +11,8 @@ from gramserve.router import Router, child
 from gramserve.settings import Settings
 from tests.server.backend.tiny import write_model
 from tests.server.backend.tiny_encoders import write_bert
+from tests.server.backend.tiny_vision import write_model as write_seer
+from tests.server.backend.tiny_vision import write_projector
 from tests.server.live import LiveServer
 
 ROOT = Path(__file__).parents[3]
@@ -22,6 +24,8 @@ def write_models(folder):
     write_bert(folder / "scores", labels=1)
     for name in ("second", "third"):
         shutil.copy(write_model(folder / "first", "llama"), folder / name)
+    write_seer(folder / "seer", "qwen2vl")
+    write_projector(folder / "mmproj-seer.gguf", "qwen2vl")
     return folder
 
 

@@ -1,11 +1,11 @@
-"""A child whose text models are scripted. What they do depends on their name and the prompt."""
+"""A child whose text models are scripted, by their name and the prompt, unless they see images."""
 
 import os
 import sys
 import time
 from pathlib import Path
 
-from gramserve.backend import BackendError
+from gramserve.backend import BackendError, load
 from gramserve.router import child_main
 from gramserve.runtime import runtime
 from tests.server.scripted import ScriptedModel, WouldAbort
@@ -21,7 +21,9 @@ def script(prompt, reply):
     return LETTERS if "endless" in prompt or "crash" in prompt else f"I am {sys.argv[1]}."
 
 
-def load_backend(path, **_):
+def load_backend(path, **options):
+    if options["projector"]:
+        return load.load_backend(path, **options)
     if (fault := Path(f"{path}.fault")).exists():
         cause = fault.read_text()
         fault.unlink()

@@ -1,7 +1,5 @@
 """What is decided with no model loaded."""
 
-from dataclasses import replace
-
 import pytest
 from typer.testing import CliRunner
 
@@ -46,16 +44,15 @@ def test_how_several_are_written(flags, variable, expected, tmp_path, monkeypatc
         ("gpt-5", "text", False, "first"),
         ("", "embedding", False, "vectors"),
         ("rerank-v3", "reranking", False, "scores"),
-        ("gpt-5", "text", True, "third"),
+        ("gpt-5", "text", True, "seer"),
         ("second", "text", True, "second"),  # which will say that it cannot see
         ("", None, False, "first"),
         ("scores", None, False, "scores"),
     ],
 )
 def test_who_gets_a_request(folder, name, kind, has_images, expected):
-    names = ("vectors", "first", "second", "third", "scores")
+    names = ("vectors", "first", "second", "seer", "scores")
     entries = lined_up(folder, *names, lora={"tuned": folder / "first"})
-    entries[3] = replace(entries[3], takes_images=True)
     assert choose(entries, name, kind, has_images).name == expected
 
 
@@ -74,12 +71,26 @@ def test_one_models_flags_go_to_the_first_that_generates(folder):
     assert entries[1].weight_bytes == 2 * entries[2].weight_bytes
 
 
+def test_a_projector_is_found_or_named_and_counts_as_weights(folder):
+    model, projector = folder / "seer", folder / "mmproj-seer.gguf"
+    for names, mmproj, expected in [
+        (["first", "seer"], None, [False, True]),
+        (["vectors", "first", "second"], projector, [False, True, False]),
+        (["seer", "first"], "none", [False, False]),
+    ]:
+        entries = lined_up(folder, *names, mmproj=mmproj)
+        assert [entry.takes_images for entry in entries] == expected
+    seer, _ = lined_up(folder, "seer", "first")
+    assert seer.weight_bytes == model.stat().st_size + projector.stat().st_size
+
+
 def test_mistakes_stop_the_start(folder, tmp_path):
     (tmp_path / "first").symlink_to(folder / "second")
     for names, settings, words in [
         (["first", "absent.gguf"], {}, "absent.gguf"),
         (["first", tmp_path / "first"], {}, "2 models would be named first"),
         (["first", "second"], {"lora": {"second": folder / "first"}}, "be named second"),
+        (["first", "second"], {"mmproj": folder / "absent.gguf"}, "--mmproj"),
         (["vectors", "scores"], {"tool_dialect": "hermes"}, "--tool-dialect needs"),
     ]:
         with pytest.raises(LoadError, match=words):

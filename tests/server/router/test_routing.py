@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from tests.server.api.samples import HELLO
 from tests.server.backend.tiny_encoders import spell, vector
 from tests.server.live import events, refusal, wait_for
+from tests.server.pictures import part, plain
 from tests.server.router.rig import routed
 
 KEY = {"Authorization": "Bearer unused"}  # what the SDK sends
@@ -16,7 +17,7 @@ CRASH = [{"role": "user", "content": "crash"}]
 
 @pytest.fixture(scope="module")
 def server(folder):
-    names, lora = ("vectors", "first", "second", "third"), {"tuned": folder / "first"}
+    names, lora = ("vectors", "first", "second", "third", "seer"), {"tuned": folder / "first"}
     with (
         pytest.MonkeyPatch.context() as monkeypatch,
         routed(monkeypatch, folder, *names, lora=lora, api_key="unused") as server,
@@ -34,7 +35,8 @@ def test_a_name_picks_its_model_and_only_what_is_used_loads(server):
         reply = server.client.chat.completions.create(model=name, messages=HELLO)
         assert (reply.choices[0].message.content, reply.model) == (said, replier)
     listed = {model.id: model for model in server.client.models.list()}
-    assert list(listed) == ["vectors", "first", "tuned", "second", "third"]
+    assert list(listed) == ["vectors", "first", "tuned", "second", "third", "seer"]
+    assert [name for name, model in listed.items() if model.images] == ["seer"]
     assert (listed["second"].status, listed["second"].max_model_len) == ("loaded", 32768)
     assert (listed["third"].status, listed["third"].max_model_len) == ("unloaded", None)
     assert server.statuses() == {name: model.status for name, model in listed.items()}
@@ -51,6 +53,18 @@ def test_each_kind_of_request_finds_its_kind_of_model(server):
     assert refusal(server.chat(model="vectors"))["code"] == "wrong_model_kind"
     ranking = server.http.post("/v2/rerank", json={"query": "a", "documents": ["b"]})
     assert refusal(ranking)["code"] == "wrong_model_kind"
+
+
+def test_an_image_finds_the_model_that_sees(server):
+    reply = server.chat([part(plain())], regex="[a-f]", model="gpt-5").json()
+    assert reply["model"] == "seer"
+    assert reply["choices"][0]["message"]["content"] in set("abcdef")
+    shown = [{"role": "user", "content": [{"type": "input_image", "image_url": plain()}]}]
+    counted = server.http.post("/v1/responses/input_tokens", json={"input": shown}).json()
+    assert counted["input_tokens"] == reply["usage"]["prompt_tokens"]
+    first = server.respond(input=shown, regex="a").json()
+    assert server.respond(previous_response_id=first["id"], regex="a").json()["model"] == "seer"
+    assert "cannot see" in refusal(server.chat([part(plain())], model="first"))["message"]
 
 
 def test_a_constraint_and_all_that_comes_back_cross_unchanged(server):
