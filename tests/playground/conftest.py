@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -5,6 +6,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.playground.driver import Driver
 from tests.server.api.conftest import THINKING_TEMPLATE, SteadyModel, cleaned, start
+from tests.server.scripted_vision import SeeingModel
 
 
 # Not by session, because Playwright keeps an event loop running in this thread while it is open.
@@ -79,6 +81,14 @@ def locked_server():
 def thinker():
     model = SteadyModel(chat_template=THINKING_TEMPLATE, user_defined=("<think>", "</think>"))
     server = start(model)
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def seeing_server():
+    """Its reply is the colours that it was shown."""
+    server = start(SeeingModel(lambda prompt, _: " ".join(re.findall(r"\((#\w+)", prompt)) or "-"))
     yield server
     server.close()
 

@@ -27,6 +27,11 @@ class Driver:
             else:
                 control.fill(value)
 
+    def choose_file(self, content, name="red.png", media_type="image/png"):
+        with self.page.expect_file_chooser() as chooser:
+            self.page.get_by_role("button", name="Choose an image").click()
+        chooser.value.set_files({"name": name, "mimeType": media_type, "buffer": content})
+
     def run(self, tab=None, **controls):
         """Run to the end, and return the reply's text."""
         self.set(tab, **controls)

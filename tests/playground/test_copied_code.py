@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from tests.playground.driver import AWKWARD
+from tests.server.pictures import saved
 
 EXACT = "0.1000000000000000000001"
 SCHEMA = f"""{{"type": "object", "required": ["b", "1"], "properties": {{
@@ -24,6 +26,7 @@ def execute(request, tmp_path):
     def execute(playground, **variables):
         script = tmp_path / "copied"
         script.write_text(playground.copy(language), encoding="utf-8")
+        files = set(tmp_path.iterdir())
         output = subprocess.check_output(
             ["sh" if language == "curl" else sys.executable, script],
             cwd=tmp_path,
@@ -31,7 +34,7 @@ def execute(request, tmp_path):
             encoding="utf-8",
             timeout=60,
         )
-        assert list(tmp_path.iterdir()) == [script]
+        assert set(tmp_path.iterdir()) == files
         if language == "Python":
             return output.removesuffix("\n")
         message = json.loads(output)["choices"][0]["message"]
@@ -67,6 +70,16 @@ def test_tools_are_copied(playground, execute):
     tool = f'{{"type": "function", "function": {{"name": "exact", "parameters": {schema}}}}}'
     playground.set("tools", source=f"[{tool}]")
     assert f'{{"x": {EXACT}}}' in execute(playground)
+
+
+def test_an_image_is_read_from_its_file(visit, seeing_server, execute, tmp_path):
+    file = tmp_path / '-it\'s $(touch ran) "é".png'
+    file.write_bytes(saved(Image.new("RGB", (64, 64), "blue")))  # over one line of base64
+    playground = visit(seeing_server.url)
+    playground.choose_file(file.read_bytes(), file.name)
+    playground.set("regex", prompt=AWKWARD, source="#[0-9a-f]{6}")
+    assert execute(playground) == "#0000ff"
+    assert f"{AWKWARD}<|im_end|>" in "".join(seeing_server.model.prompts)
 
 
 def test_the_key_comes_from_the_environment(visit, locked_server, execute):

@@ -3,6 +3,7 @@
 import { byId } from "./dom.js";
 import { openText, retype, setUpEditor } from "./editor.js";
 import { EXAMPLES } from "./examples.js";
+import { chosenImage } from "./image.js";
 
 const TAB_TEXTS = ["prompt", "trigger", "source"];
 const TAB_MENUS = ["language", "triggerKind", "triggerStart", "toolChoice"];
@@ -45,6 +46,7 @@ export function readDraft() {
     tab,
     language: language(),
     scoreForced: byId("scoreForced").checked,
+    image: chosenImage(),
   };
 }
 

@@ -9,6 +9,13 @@ const PYTHON_STYLE = { indent: "    ", words: { true: "True", false: "False", nu
 // A terminal or an editor would act on these, or reorder the line around them.
 const UNSEEN = /[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g;
 
+/** Code, which is written as it stands. */
+export class Verbatim {
+  constructor(text) {
+    this.text = text;
+  }
+}
+
 export const toJson = (value) => write(value, JSON_STYLE, "");
 export const toPython = (value, margin = "") => write(value, PYTHON_STYLE, margin);
 
@@ -20,7 +27,7 @@ export function quoted(text) {
 
 function write(value, style, margin) {
   if (typeof value === "string") return quoted(value);
-  if (value instanceof Numeral) return value.text;
+  if (value instanceof Numeral || value instanceof Verbatim) return value.text;
   if (value === null || typeof value !== "object") return style.words[value] ?? String(value);
 
   const inner = margin + style.indent;

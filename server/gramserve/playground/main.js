@@ -3,7 +3,8 @@
 import { BASE_URL, chunksOf, listModels } from "./client.js";
 import { byId, toClipboard } from "./dom.js";
 import { readDraft, setUpForm } from "./form.js";
-import { chosenModel, setUpModels, showModels } from "./models.js";
+import { dataUrlOf, setUpImage } from "./image.js";
+import { chosenModel, preferImages, setUpModels, showModels } from "./models.js";
 import { clearNotes, showError, showWarning } from "./notes.js";
 import { clearReply, ReplyView, setUpReply, showStatus } from "./reply.js";
 import { requestOf, traced } from "./request.js";
@@ -30,7 +31,8 @@ async function run() {
   byId("stop").disabled = false;
   askForModels(); // the key may be new, or the server restarted with other models
   try {
-    const request = traced(requestOf(draft, chosenModel()), draft);
+    const imageUrl = draft.image && (await dataUrlOf(draft.image));
+    const request = traced(requestOf(draft, chosenModel(), imageUrl), draft);
     for await (const chunk of chunksOf(request, draft.key, controller.signal)) {
       controller.signal.throwIfAborted();
       for (const warning of chunk.warnings ?? []) showWarning(warning, draft);
@@ -53,7 +55,7 @@ async function copy(write) {
   const panel = byId("code-panel");
   panel.hidden = true;
   try {
-    byId("code").textContent = write(requestOf(draft, chosenModel()), BASE_URL, needsKey);
+    byId("code").textContent = write(draft, chosenModel(), BASE_URL, needsKey);
   } catch (error) {
     clearNotes();
     showError(error, draft);
@@ -77,6 +79,7 @@ async function askForModels() {
 }
 
 setUpForm(discard);
+setUpImage(preferImages);
 setUpModels();
 setUpReply();
 byId("request").addEventListener("submit", (event) => {

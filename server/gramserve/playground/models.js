@@ -27,6 +27,14 @@ export function showModels(listed) {
   describe();
 }
 
+/** Moves the choice to a model that takes images, if this one does not and another does. */
+export function preferImages() {
+  const able = models.findIndex(({ images }) => images);
+  if (able < 0 || models[menu.selectedIndex].images) return;
+  menu.selectedIndex = able;
+  describe();
+}
+
 function describe() {
   const { id, max_model_len: context, status = "loaded" } = models[menu.selectedIndex];
   const facts = [

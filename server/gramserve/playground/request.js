@@ -5,11 +5,15 @@ import { readJson } from "./json.js";
 export const isJson = (language) => language === "json_schema" || language === "tools";
 
 /** Throws `BadJson` for a schema or tools that do not parse. */
-export function requestOf(draft, model) {
-  const { language, source } = draft;
+export function requestOf(draft, model, imageUrl) {
+  const { language, source, prompt } = draft;
+  const parts = [
+    { type: "image_url", image_url: { url: imageUrl } },
+    { type: "text", text: prompt },
+  ];
   const request = {
     model,
-    messages: [{ role: "user", content: draft.prompt }],
+    messages: [{ role: "user", content: draft.image ? parts : prompt }],
     // Left out, it is the model's own.
     ...(draft.temperature !== "" && { temperature: Number(draft.temperature) }),
     max_tokens: Number(draft.maxTokens),

@@ -1,7 +1,9 @@
-// A request as code to run elsewhere. The API key is read from the environment, never copied.
+// A request as code to run elsewhere, which reads the API key from the environment, and an image
+// from its file.
 
 import { Numeral } from "./json.js";
-import { quoted, toJson, toPython } from "./literals.js";
+import { quoted, toJson, toPython, Verbatim } from "./literals.js";
+import { requestOf } from "./request.js";
 
 const KEY_VARIABLE = "GRAMSERVE_API_KEY";
 const SDK_ARGUMENTS = new Set([
@@ -12,29 +14,55 @@ const SDK_ARGUMENTS = new Set([
   "temperature",
   "max_tokens",
 ]);
+const HOLE = "\0"; // JSON text has none of its own
 
 /** The shell expands nothing in a quoted here-document, and no line of JSON can read `JSON`. */
-export function asCurl(request, baseUrl, needsKey) {
+export function asCurl(draft, model, baseUrl, needsKey) {
+  const { image } = draft;
+  const imageUrl = image && new Verbatim(`${quoted(prefixOf(image)).slice(0, -1)}${HOLE}"`);
+  const json = toJson(requestOf(draft, model, imageUrl));
   const url = `${baseUrl}/chat/completions`.replaceAll("'", "%27");
-  const parts = [
+  const curl = [
     `curl -sS '${url}'`,
     "-H 'Content-Type: application/json'",
     ...(needsKey ? [`-H "Authorization: Bearer $${KEY_VARIABLE}"`] : []),
-    "--data-binary @- <<'JSON'",
-  ];
-  return `${parts.join(" \\\n  ")}\n${toJson(request)}\nJSON\n`;
+    "--data-binary @-",
+  ].join(" \\\n  ");
+  if (!image) return `${curl} <<'JSON'\n${json}\nJSON\n`;
+  const [before, after] = json.split(HOLE);
+  // JSON has no line end in a string, and needs none elsewhere.
+  return [
+    "{ cat <<'JSON'",
+    before,
+    "JSON",
+    `base64 < '${image.name.replaceAll("'", String.raw`'\''`)}'`,
+    "cat <<'JSON'",
+    after,
+    "JSON",
+    String.raw`} | tr -d '\n' | ${curl}`,
+    "",
+  ].join("\n");
 }
 
-export function asPython(request, baseUrl, needsKey) {
+export function asPython(draft, model, baseUrl, needsKey) {
+  const { image } = draft;
+  const imageUrl = image && new Verbatim(`${quoted(prefixOf(image))} + image`);
+  const request = requestOf(draft, model, imageUrl);
   const fields = Object.entries(withExactSchemas(request));
   const named = fields.filter(([name]) => SDK_ARGUMENTS.has(name));
   const extra = fields.filter(([name]) => !SDK_ARGUMENTS.has(name));
   if (extra.length) named.push(["extra_body", new Map(extra)]);
   const key = needsKey ? `os.environ["${KEY_VARIABLE}"]` : '"unused"';
+  const imports = [
+    image && "import base64",
+    needsKey && "import os",
+    image && "from pathlib import Path",
+  ].filter(Boolean);
   return [
-    ...(needsKey ? ["import os", ""] : []),
+    ...(imports.length ? [...imports, ""] : []),
     "from openai import OpenAI",
     "",
+    ...(image ? [`image = base64.b64encode(Path(${quoted(image.name)}).read_bytes()).decode()`] : []),
     `client = OpenAI(base_url=${quoted(baseUrl)}, api_key=${key})`,
     "reply = client.chat.completions.create(",
     ...named.map(([name, value]) => `    ${name}=${toPython(value, "    ")},`),
@@ -44,6 +72,8 @@ export function asPython(request, baseUrl, needsKey) {
     "",
   ].join("\n");
 }
+
+const prefixOf = (image) => `data:${image.type};base64,`;
 
 /** A schema whose decimals Python's floats would round goes as JSON text, which the API takes. */
 function withExactSchemas(request) {
