@@ -1,6 +1,7 @@
 """A server in a child process, on a free loopback port."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -30,15 +31,22 @@ class Server:
 
     def metrics(self) -> dict[str, float]:
         """Each metric, summed over its labels."""
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        families = text_string_to_metric_families(self._scrape())
         return {
             family.name.removeprefix("gramserve_"): sum(each.value for each in family.samples)
             for family in families
         }
 
+    def resident_bytes(self) -> float:
+        """Of the server's own process, without any children."""
+        return float(re.findall(r"(?m)^process_resident_memory_bytes (.*)", self._scrape())[0])
+
+    def _scrape(self) -> str:
+        return self.http.get("/metrics").text
+
     def becomes_idle(self, seconds: float = 30) -> bool:
         deadline = time.monotonic() + seconds
-        while (now := self.metrics())["running"] or now["waiting"]:
+        while (now := self.metrics()).get("running") or now.get("waiting"):
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.1)
@@ -46,12 +54,12 @@ class Server:
 
 
 @contextmanager
-def serving(model: str = SMALL_MODEL) -> Iterator[Server]:
+def serving(model: str = SMALL_MODEL, *flags: str) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     command = [str(Path(sys.executable).with_name("gramserve")), "serve", f"--model={model}"]
-    command += ["--host=127.0.0.1", f"--port={port}", "--drain-seconds=1"]
+    command += ["--host=127.0.0.1", f"--port={port}", "--drain-seconds=1", *flags]
     no_reuse = httpx2.Limits(max_keepalive_connections=0)
     LOG.parent.mkdir(exist_ok=True)
     with (
