@@ -37,6 +37,12 @@ def snapshots(repo_id: str) -> Path:
     return hub_root() / f"models--{repo_id.replace('/', '--')}" / "snapshots"
 
 
+def snapshot_of(file: Path) -> Path | None:
+    """The folder of a download's commit. None for a file that is no download."""
+    pattern = hub_root(), "snapshots"
+    return next((f for f in file.parents[:-3] if (f.parents[2], f.parent.name) == pattern), None)
+
+
 def repository_folder(repo_id: str) -> Path:
     return root() / "hub" / repo_id
 

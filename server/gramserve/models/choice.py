@@ -71,6 +71,10 @@ def names_quant(name: str) -> bool:
     return bool(_QUANTIZED.search(name) or _UNQUANTIZED.search(name))
 
 
+def without_quant(name: str) -> str:
+    return _UNQUANTIZED.sub("", _QUANTIZED.sub("", name))
+
+
 def _named(files: list[str], wanted: str) -> list[str]:
     """The files with this path, or else with this name in any folder."""
     first = all_parts(wanted.lower())[0]

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from gramserve.errors import ModelError
-from gramserve.models.choice import may_be_model, names_quant
+from gramserve.models import cache
+from gramserve.models.choice import may_be_model, names_quant, without_quant
 from gramserve.models.gguf_files import unsplit
 
 _PRECISIONS = ("f16", "bf16", "q8_0", "f32")  # best first: a projector is small, and sensitive
@@ -19,14 +20,10 @@ def is_projector(name: str) -> bool:
 
 
 def choose_projector(model: str, names: Iterable[str]) -> str | None:
-    """One that is named for the model. Or any, if there is only one model and one projector."""
-    names = sorted(names)
-    projectors = list(filter(is_projector, names))
-    fitting = [name for name in projectors if _family(name) == _family(model)]
-    if not fitting and _is_one_family(filter(may_be_model, names)):
-        nameless = [name for name in projectors if not _family(name)]
-        fitting = nameless or (projectors if _is_one_family(projectors) else [])
-    return min(fitting, key=_rank, default=None)
+    """The model's own folder comes first, since each folder of a repository may hold another."""
+    names, folder = sorted(names), PurePosixPath(model).parent
+    beside = [name for name in names if PurePosixPath(name).parent == folder]
+    return _fitting(model, beside) or _fitting(model, names)
 
 
 def find_projector(model: Path, mmproj: Path | None) -> Path | None:
@@ -42,28 +39,51 @@ def find_projector(model: Path, mmproj: Path | None) -> Path | None:
 
 
 def projector_beside(model: Path) -> Path | None:
-    """In the model's folder, or in the one above if that is a folder for its quantization."""
-    folder = model.parent
-    if found := choose_projector(model.name, _whole_files(folder, "*")):
-        return folder / found
-    if folder.name and not _family(folder.name):
-        names = [*_whole_files(folder.parent, "*"), *_whole_files(folder.parent, "*/*")]
-        found = choose_projector(model.name, (n for n in names if "/" not in n or may_be_model(n)))
-    return folder.parent / found if found else None
+    """In the model's folder, or in the one above if that is a folder for its quantization.
+
+    A download's may be anywhere in its repository, as when it was chosen.
+    """
+    top = model.parent
+    if snapshot := cache.snapshot_of(model):
+        top, names = snapshot, _whole_files(snapshot, "**/*")
+    elif found := choose_projector(model.name, _whole_files(top, "*")):
+        return top / found
+    elif top.name and _is_for_quant(top.name, model.name):
+        top = top.parent
+        names = [*_whole_files(top, "*"), *filter(may_be_model, _whole_files(top, "*/*"))]
+    else:
+        return None
+    found = choose_projector(model.relative_to(top).as_posix(), names)
+    return top / found if found else None
+
+
+def _fitting(model: str, names: list[str]) -> str | None:
+    """One that is named for the model. Or any, if there is only one model and one projector."""
+    projectors = list(filter(is_projector, names))
+    fitting = [name for name in projectors if _family(name) == _family(model)]
+    if not fitting and _is_one_family(filter(may_be_model, names)):
+        nameless = [name for name in projectors if not _family(name)]
+        fitting = nameless or (projectors if _is_one_family(projectors) else [])
+    return min(fitting, key=_rank, default=None)
+
+
+def _is_for_quant(folder: str, model: str) -> bool:
+    """Such as Q8_0/ or NAME-Q8_0/."""
+    return not _family(folder) or (names_quant(folder) and _family(folder) == _family(model))
 
 
 def _whole_files(folder: Path, pattern: str) -> list[str]:
     return [str(file.relative_to(folder)) for file in folder.glob(pattern) if file.is_file()]
 
 
-def _words(name: str) -> list[str]:
-    return re.split(r"[-. ]", unsplit(PurePosixPath(name).name).lower().replace("mmproj_", ""))
+def _stem(name: str) -> str:
+    return unsplit(PurePosixPath(name).name).lower()
 
 
 def _family(name: str) -> str:
     """The same for Qwen3-VL-2B-Q4_K_M.gguf and mmproj-Qwen3VL-2B-F16.gguf."""
-    words = (word for word in _words(name) if not (word in _NOT_OF_A_NAME or names_quant(word)))
-    return "".join(words).replace("_", "")
+    words = re.split(r"[-._ ]", without_quant(_stem(name)))
+    return "".join(word for word in words if word not in _NOT_OF_A_NAME)
 
 
 def _is_one_family(names: Iterable[str]) -> bool:
@@ -71,5 +91,5 @@ def _is_one_family(names: Iterable[str]) -> bool:
 
 
 def _rank(name: str) -> int:
-    words = _words(name)
-    return next((rank for rank, each in enumerate(_PRECISIONS) if each in words), len(_PRECISIONS))
+    has = (re.search(rf"(?<![a-z0-9]){each}(?![a-z0-9])", _stem(name)) for each in _PRECISIONS)
+    return next((rank for rank, found in enumerate(has) if found), len(_PRECISIONS))

@@ -317,3 +317,20 @@ def test_a_projector_comes_with_its_models_and_goes_with_the_last(hub, home):
     assert find_projector(resolve_model(f"{REPO}:Q8_0"), None).name == "mmproj-F16.gguf"
     run("rm", f"{REPO}:Q8_0")
     assert size(home) == 0
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("m-Q8_0.gguf", "vision/mmproj-F16.gguf"),
+        ("builds/m-Q8_0.gguf", "mmproj-F16.gguf"),
+        ("b/model-Q8_0.gguf", "b/mmproj-F16.gguf", "a/model-Q2_K.gguf", "a/mmproj-F16.gguf"),
+    ],
+)
+def test_a_projector_is_found_wherever_its_repository_has_it(hub, home, names):
+    for name in names:
+        publish(hub, name)
+    assert find_projector(resolve_model(REPO), None).match(names[1])
+    assert list(listed()) == [REPO]
+    run("rm", REPO)
+    assert size(home) == 0

@@ -14,11 +14,15 @@ GEMMA, QWEN = "gemma-3-4b-it-Q4_K_M.gguf", "Qwen3-VL-2B-Instruct-UD-Q4_K_XL.gguf
         (GEMMA, [QWEN, "gemma-3-4b-it.mmproj-Q8_0.gguf", "mmproj-F16.gguf"], 1),
         (QWEN, [GEMMA, "mmproj-gemma-3-4b-it-f16.gguf", "mmproj-Qwen3VL-2B-Instruct-Q8_0.gguf"], 2),
         ("Q8_0/m-Q8_0-00001-of-00002.gguf", ["mmproj-F16.gguf", "m-Q2_K.gguf"], 0),
+        ("m-Q8_0/m-Q8_0-00001-of-00002.gguf", ["mmproj-m-f16.gguf", "m-Q2_K.gguf"], 0),
+        ("b_q4_0.gguf", ["a_q4_0.gguf", "mmproj_a_f16.gguf", "mmproj_b_f16.gguf"], 2),
+        ("m_q4_0.gguf", ["m_mmproj_bf16.gguf", "m_mmproj_f16.gguf"], 1),
         # It could be the other model's.
         (GEMMA, [QWEN, "mmproj-F16.gguf"], None),
         (GEMMA, [QWEN, "mmproj-Qwen3-VL-2B-Instruct-F16.gguf"], None),
         (GEMMA, ["mmproj-a-F16.gguf", "mmproj-b-F16.gguf"], None),
         ("gemma-Q8_0/m-Q8_0.gguf", ["mmproj-F16.gguf"], None),
+        ("b_q4_0.gguf", ["a_q4_0.gguf", "mmproj-F16.gguf"], None),
         (GEMMA, ["._mmproj-F16.gguf"], None),
     ],
 )
