@@ -27,6 +27,7 @@ USEFUL_PIXELS = 2**24
 
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200};\s*base64,", re.IGNORECASE)
 _OTHER_URL = re.compile(r"\s*([a-z][a-z0-9+.-]{0,30}:|$)", re.IGNORECASE)
+_PNG_EXIF = re.compile(rb"eXIf(?:Exif\0\0)?(?=II\*\0|MM\0\*)")
 _PLAIN_ALPHABET = bytes.maketrans(b"-_", b"+/")
 _TURNS = {  # by EXIF's orientation
     2: Transpose.FLIP_LEFT_RIGHT,
@@ -104,7 +105,9 @@ class Image:
         with self._opened() as image:
             size, orientation = image.size, None
             with suppress(Exception):  # a viewer passes over broken EXIF too
-                # PNG's own method would decode the pixels, to look behind them.
+                # A PNG's may be behind the pixels, which its own method would decode to get there.
+                if image.format == "PNG" and (exif := _PNG_EXIF.search(self._file)):
+                    image.info.setdefault("exif", self._file[exif.end() :])
                 orientation = PIL.Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         if math.prod(size) > limits.IMAGE_PIXELS:
             raise _too_many_pixels()
@@ -143,9 +146,17 @@ def data_url(file: bytes) -> str:
 
 
 def as_png(image: PIL.Image.Image) -> bytes:
-    file = io.BytesIO()
-    _as_rgb(image).save(file, "PNG", exif=image.getexif(), compress_level=1)
-    return file.getvalue()
+    """Scaled down if need be: as a PNG, a photo can pass a limit that its JPEG is far below."""
+    rgb, exif = _as_rgb(image), PIL.Image.Exif()
+    if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _TURNS:
+        exif[ExifTags.Base.Orientation] = int(orientation)
+    while True:
+        file = io.BytesIO()
+        rgb.save(file, "PNG", exif=exif, compress_level=1)
+        if file.tell() <= limits.IMAGE_BYTES:
+            return file.getvalue()
+        scale = 0.95 * math.sqrt(limits.IMAGE_BYTES / file.tell())
+        rgb = rgb.resize((max(1, int(rgb.width * scale)), max(1, int(rgb.height * scale))))
 
 
 def _too_many_pixels() -> BadImage:
@@ -153,8 +164,9 @@ def _too_many_pixels() -> BadImage:
 
 
 def _as_rgb(image: PIL.Image.Image) -> PIL.Image.Image:
-    if image.mode == "I;16":  # Pillow would clip it to white
-        grey = np.asarray(image)
+    # Pillow would clip 16 bits to white. It opens a scanner's PGM as "I", which may hold 8 too.
+    if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
+        grey = np.asarray(image).clip(0, 2**16 - 1)
         is_clear = grey == image.info.get("transparency")
         image = PIL.Image.fromarray(np.where(is_clear, 255, grey >> 8).astype(np.uint8))
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):

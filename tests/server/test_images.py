@@ -1,6 +1,7 @@
 """Image files as phones and scanners save them, against the picture that each was made from."""
 
 import base64
+import io
 import struct
 import textwrap
 import zlib
@@ -77,6 +78,33 @@ def test_a_photo_is_turned_as_pillow_would_turn_it(format):
         marked.getexif()[0x0112] = orientation
         file = saved(marked, format, exif=marked.getexif(), lossless=True, quality=95)
         assert looks_like(read(file), ImageOps.exif_transpose(marked)), orientation
+
+
+def test_a_png_is_turned_by_exif_behind_its_pixels():
+    exif = Pillow.Exif()
+    exif[0x0112] = 6
+    data = b"eXIf" + exif.tobytes().removeprefix(b"Exif\0\0")
+    chunk = struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+    assert looks_like(read(PNG[:-12] + chunk + PNG[-12:]), PICTURE.rotate(-90, expand=True))
+
+
+@pytest.mark.parametrize(("order", "format"), [("<", "TIFF"), (">", "TIFF"), ("<", "PPM")])
+def test_a_pillow_image_of_16_bits_reads_as_it_looks(order, format):
+    scan = Pillow.fromarray(np.asarray(sixteen_bits(GREY)).astype(f"{order}u2"))
+    assert looks_like(read(images.as_png(Pillow.open(io.BytesIO(saved(scan, format))))), GREY)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "TIFF"])
+def test_a_pillow_image_is_turned_once(format):
+    exif = Pillow.Exif()
+    exif[0x0112] = 6
+    opened = Pillow.open(io.BytesIO(saved(PICTURE, format, exif=exif)))
+    assert looks_like(read(images.as_png(opened)), PICTURE.rotate(-90, expand=True))
+
+
+def test_a_pillow_image_is_made_to_fit_the_limit_on_bytes(monkeypatch):
+    monkeypatch.setattr(limits, "IMAGE_BYTES", 5000)
+    assert 20 < read(images.as_png(Pillow.effect_noise((99, 99), 99))).width < 99
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
