@@ -19,6 +19,7 @@ from typing import Any
 
 import llama_cpp
 import numpy as np
+from cachetools import LRUCache
 from llama_cpp import mtmd_cpp as mtmd
 from numpy.ctypeslib import as_array
 
@@ -30,6 +31,7 @@ from gramserve.images import BadImage, Image
 
 NODES_BETWEEN_PAUSES = 8  # a fixed number, since a pause can change how results are rounded
 WAIT_SECONDS = 0.01
+PREPARED_IMAGES = 3  # the tiles of concurrent requests take turns
 LARGE_SIZE = 4096, 4096
 TILE_MARGIN = 1.25  # for shapes that fill the model's budget of pixels better than a square
 
@@ -57,7 +59,7 @@ class Projector:
         self._lock = threading.Lock()  # against `close`
         self._open = True
         self._helper = ThreadPoolExecutor(1, "pixels", lower_priority)
-        self._prepared: tuple[bytes, Future[_Chunks]] | None = None  # by the image's digest
+        self._prepared = LRUCache[bytes, Future[_Chunks]](PREPARED_IMAGES)  # by digest
         self._is_whole = mtmd.mtmd_decode_use_non_causal(handle, None)
         self.uses_grid = mtmd.mtmd_decode_use_mrope(handle)
         with ExitStack() as on_failure:
@@ -78,26 +80,28 @@ class Projector:
             ]
 
     def encode(self, tile: Tile, meanwhile: Callable[[], bool]) -> Embedding | None:
-        if not (self._prepared and self._prepared[0] == tile.image.digest):
-            self._prepared = tile.image.digest, self._helper.submit(self._prepare, tile.image)
-        prepared = self._prepared[1]
+        digest = tile.image.digest
+        if digest not in self._prepared:
+            self._prepared[digest] = self._helper.submit(self._prepare, tile.image)
+        prepared = self._prepared[digest]
         while not prepared.done():
             if not meanwhile():
                 return None
             wait([prepared], WAIT_SECONDS)
         if error := prepared.exception():
-            self._prepared = None
+            del self._prepared[digest]
             raise BackendError(f"cannot prepare an image: {error}") from error
         tiles = prepared.result().tiles()
         if tile.number == len(tiles) - 1:
-            self._prepared = None  # its pixels take tens of megabytes
+            del self._prepared[digest]  # its pixels take tens of megabytes
         return self._encode(tiles[tile.number], len(tile.ids), meanwhile)
 
     def close(self) -> None:
         self._helper.shutdown(cancel_futures=True)
         with self._lock:
             if self._open:
-                self._open, self._prepared = False, None
+                self._open = False
+                self._prepared.clear()
                 mtmd.mtmd_free(self._handle)
 
     def _try_out(self, path: Path) -> int:

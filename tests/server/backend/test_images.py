@@ -2,7 +2,8 @@
 
 import ctypes
 import io
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import llama_cpp
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 
 import gramserve
 from gramserve.backend.model import Model
-from gramserve.backend.projector import Projector
+from gramserve.backend.projector import Projector, _Chunks
 from gramserve.images import Image as RequestImage
 from tests.server import pictures
 from tests.server.backend import tiny
@@ -148,6 +149,18 @@ def test_an_encoding_can_be_given_up(pair):
         projector.encode(tile, lambda: bool(projector._prepared) or 1 / 0)
     assert (projector.encode(tile, lambda: True) == whole).all()
     projector.close()
+
+
+def test_images_whose_tiles_take_turns_are_each_decoded_once(pair, monkeypatch):
+    decoded, pixels, tiles = [], RequestImage.pixels, _Chunks.tiles
+    monkeypatch.setattr(RequestImage, "pixels", lambda self: decoded.append(self) or pixels(self))
+    monkeypatch.setattr(_Chunks, "tiles", lambda self: tiles(self) * 2)  # as SmolVLM has several
+    images = [RequestImage(pictures.url_of(file), "image") for file in (TALL, SMALL)]
+    with closing(Projector(pair[1], Model(pair[0]), threads=1, gpu=False)) as projector:
+        firsts = [p for own in projector.lay_out(images) for p in own if not isinstance(p, int)]
+        for tile in *firsts, *(replace(first, number=1) for first in firsts):
+            projector.encode(tile, lambda: True)
+        assert decoded == images and not projector._prepared
 
 
 def test_a_projector_of_another_model(tmp_path, caplog):
