@@ -176,9 +176,7 @@ class LlamaContext:
     def truncate(self, slot: int, length: int) -> None:
         self._check_slot(slot)
         if slot in self._copying and not length:
-            # DeepSeek V4's memory makes its copies at the next batch, but wipes a slot at once.
-            # So evaluate a token first, where it is about to be dropped anyway.
-            self.decode([Span(slot, self._held(slot), tokens=[0], outputs=0)])
+            self._finish_copies(slot)
         # llama.cpp would also roll back to a snapshot that is another slot's.
         rolls_back = self.rollback and 0 < length < self._held(slot)
         places = self._places[slot]
@@ -212,7 +210,7 @@ class LlamaContext:
 
     def state_size(self, slot: int) -> int:
         self._check_slot(slot)
-        if slot in self._awaiting_copy:  # see `truncate`
+        if slot in self._awaiting_copy:  # see `_finish_copies`
             return 0
         return int(llama_cpp.llama_state_seq_get_size(self._handle, slot)) + len(
             self._trailer(slot)
@@ -221,7 +219,7 @@ class LlamaContext:
     def save(self, slot: int) -> State:
         state = np.empty(self.state_size(slot), np.uint8)
         data, size = state.ctypes.data_as(_Bytes), len(state) - len(self._trailer(slot))
-        if llama_cpp.llama_state_seq_get_data(self._handle, data, size, slot) != size:
+        if size <= 0 or llama_cpp.llama_state_seq_get_data(self._handle, data, size, slot) != size:
             raise failure(f"cannot save slot {slot}")
         state[size:] = self._trailer(slot)
         return state
@@ -263,6 +261,13 @@ class LlamaContext:
 
     def _held(self, slot: int) -> int:
         return self._places[slot].length(llama_cpp.llama_memory_seq_pos_max(self._memory, slot))
+
+    def _finish_copies(self, doomed: int) -> None:
+        """DeepSeek V4's memory makes its copies at the next batch, but wipes a slot at once.
+
+        So a token is evaluated, in a slot that is about to be emptied anyway.
+        """
+        self.decode([Span(doomed, self._held(doomed), tokens=[0], outputs=0)])
 
     def _trailer(self, slot: int) -> State:
         """What a saved state needs besides llama.cpp's part."""

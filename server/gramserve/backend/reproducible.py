@@ -48,14 +48,21 @@ class OrderedContext(LlamaContext):
 
     def truncate(self, slot: int, length: int) -> None:
         self._check_slot(slot)
+        if slot in self._copying and not length:
+            self._finish_copies(slot)  # first: it may compact, and so clear `_has_waste`
         if length < self._held(slot):
             self._keep(slot)
             self._has_waste = True
         super().truncate(slot, length)
 
     def restore(self, slot: int, state: State) -> bool:
-        if not (super().restore(slot, state) or (self._compact() and super().restore(slot, state))):
-            return False
+        if not super().restore(slot, state):
+            if self._awaiting_copy:  # such a slot cannot be saved, and so cannot be moved
+                self._finish_copies(slot)
+                self.truncate(slot, 0)
+            self._compact()
+            if not super().restore(slot, state):
+                return False
         self._keep(slot)
         return True
 

@@ -9,6 +9,7 @@ import pytest
 import grammask
 import gramserve
 from gramserve.backend import Sampling
+from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend
 from gramserve.backend.reproducible import OrderedContext
 from gramserve.engine import Engine, Request
@@ -74,8 +75,37 @@ def test_other_kinds_of_memory(tmp_path, architecture):
     assert differing(write_model(tmp_path / "tiny.gguf", architecture, quantized=True), 12)[0] == 0
 
 
+@pytest.fixture
+def crowded(tmp_path):
+    """A hybrid pool, full of dropped tokens, in which slot 1 awaits its copy of slot 0."""
+    path = write_model(tmp_path / "tiny.gguf", "lfm2", quantized=True)
+    with closing(load_backend(path, threads=1, context=256, reproducible=True)) as backend:
+        context = backend.context
+        feed(context, 0, 0, range(10, 30))
+        feed(context, 2, 0, [5] * (context.cells - 20))
+        context.truncate(2, 0)
+        context.share(0, 1, 20)
+        yield context
+
+
+def feed(context, slot, position, tokens):
+    for at, token in enumerate(tokens, position):
+        assert context.decode([Span(slot, at, [token], 1)])
+    return context.logits(0).tobytes()
+
+
+def test_a_restore_that_compacts_the_pool_keeps_a_new_copy(crowded):
+    assert crowded.restore(2, crowded.save(0))
+    assert len({feed(crowded, slot, 20, range(30, 40)) for slot in range(3)}) == 1
+
+
+def test_a_copy_can_fill_the_pool_once_its_source_is_dropped(crowded):
+    crowded.truncate(0, 0)
+    feed(crowded, 1, 20, [5] * (crowded.cells - 20))
+
+
 def test_kernels_that_fail_the_trial_serve_one_reply_at_a_time(llama, monkeypatch, caplog):
-    monkeypatch.setattr(OrderedContext, "_largest_exact_batch", lambda _: 0)
+    monkeypatch.setattr(OrderedContext, "_largest_exact_batch", lambda *_: 0)
     count, stats = differing(llama, 12)
     assert (count, stats.parallel, stats.cached_tokens, stats.rejected_drafts) == (0, 1, 0, 0)
     assert "one reply at a time" in caplog.text
