@@ -50,7 +50,8 @@ class BatchPlanner:
         # After a failed batch, its sequences go one at a time.
         running = [run for run in running if run.suspect][:1] or running
         budget = self._budget(running)
-        running = sorted(self._in_turn(running), key=lambda run: run.pending)
+        # With too few tokens for all, the oldest get them. Short requests would starve a long one.
+        running = sorted(self._in_turn(running)[:budget], key=lambda run: run.pending)
         # An image's rows go in a batch of their own, and such batches take turns with the others.
         at_image, running = [r for r in running if r.tile], [r for r in running if not r.tile]
         self._had_image = bool(at_image) and not (self._had_image and running)

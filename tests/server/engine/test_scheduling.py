@@ -103,3 +103,11 @@ def test_cancelling_a_request_that_does_not_fit_lets_those_behind_it_start(start
     too_large.cancel()
     assert read(small)[0].text == "yes"
     assert not running.ended
+
+
+def test_short_requests_do_not_starve_a_long_one_of_a_small_batch(start):
+    rig = start("yes", max_batch=2)
+    with rig.engine._changed:  # so that all arrive in one step
+        streams = [rig.submit(prompt=prompt) for prompt in ("q" * 40, *"WXYZ")]
+    assert [read(stream)[0].text for stream in streams] == ["yes"] * 5
+    assert all(rig.ids[b"q"] in {s.tokens[0] for s in spans} for spans in rig.model.batches[:20])
