@@ -67,7 +67,8 @@ class DraftModel(Generic[Asker]):
             return {}
         answers, end_row = {}, 0
         for asker, (slot, span) in spans.items():
-            slot.tokens += span.tokens
+            # As asked, or a token that it lacks would never match, and all after it be read again.
+            slot.tokens += questions[asker][span.position :][: len(span.tokens)]
             end_row += len(span.tokens)
             if span.outputs:
                 answers[asker] = self._fitted(self._context.logits(end_row - 1))

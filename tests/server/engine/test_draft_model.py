@@ -1,9 +1,13 @@
 import random
+from contextlib import closing
 
 import pytest
 
 from grammask import Regex
 from gramserve.backend import BackendError, Sampling
+from gramserve.backend.load import load_backend
+from gramserve.engine.draft_model import DraftModel
+from tests.server.backend.tiny import write_model
 from tests.server.engine.harness import read
 from tests.server.scripted import END, ScriptedModel, cpu
 
@@ -61,3 +65,12 @@ def test_its_failure_or_its_short_context_costs_only_guesses(start):
     broken.before_decode = fail
     for draft in (broken, small(TEXT, size=40)):
         assert start(TEXT, draft=draft).run().outcome == (TEXT, "stop")
+
+
+def test_it_reads_past_a_token_that_it_lacks(tmp_path):
+    with closing(load_backend(write_model(tmp_path / "tiny.gguf", "llama"), threads=1)) as backend:
+        lacking = backend.tokenizer.size
+        draft = DraftModel(backend, vocab_size=lacking + 1)
+        tokens = [5, lacking, *[6] * backend.context.max_batch]
+        answers = [draft.predict({"one": tokens}, {"one": len(tokens)}) for _ in range(2)]
+    assert list(map(len, answers)) == [0, 1]
