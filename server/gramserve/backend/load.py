@@ -99,26 +99,30 @@ def load_backend(
                 vision = _open_projector(projector, model, options, needs_projector, cleanup)
             if vision:
                 options |= {"whole_rows": vision.whole_rows, "has_grids": vision.uses_grid}
-            open_pool = partial(
-                HeadedContext if draft == "self" else LlamaContext, model, **options
-            )
-            cells = _choose_context(model, context, replies, open_pool)
+            kind = HeadedContext if draft == "self" else LlamaContext
+            models, openers = [model], [partial(kind, model, **options)]
+            if isinstance(draft, Path):
+                models.append(_open_model(draft, gpu_layers, cleanup))
+                no_rollback: PoolOptions = {**options, "rollback": 0}
+                openers.append(partial(LlamaContext, models[1], **no_rollback))
+            cells = _choose_context(models, context, replies, openers)
             if reproducible:
                 pool = _reproducible_pool(model, cells, options, cleanup)
             else:
-                pool = _tried(open_pool(cells), cleanup)
+                pool = _tried(openers[0](cells), cleanup)
             _log_memory(model, pool, kv_type)
             tokenizer = SegmentTokenizer(read_lexicon(model))
             if draft and not (pool.rewinds or pool.rollback):
                 raise BackendError(
                     "--draft-model cannot be used: this model cannot take a guess back"
                 )
-            small = None
+            small, pools = None, [pool]
             if isinstance(draft, Path):
-                draft_model = _open_model(draft, gpu_layers, cleanup)
-                small = _draft_backend(draft_model, tokenizer, pool, options, cleanup)
+                small_tokenizer = _draft_tokenizer(models[1], tokenizer)
+                pools.append(_tried(openers[1](pool.cells), cleanup))
+                small = Backend(small_tokenizer, pools[1], pools[1].close)
             head = pool if isinstance(pool, HeadedContext) else None
-            spare = spare_bytes(model, pool.buffers)
+            spare = spare_bytes(models, pools)
             close = cleanup.pop_all().close
             return Backend(tokenizer, pool, close, model.metadata, spare, small, head, vision)
 
@@ -200,9 +204,7 @@ def _reproducible_pool(
     return _tried(SolitaryContext(model, cells, **alone), cleanup)
 
 
-def _draft_backend(
-    model: Model, served: Tokenizer, pool: LlamaContext, options: PoolOptions, cleanup: ExitStack
-) -> Backend:
+def _draft_tokenizer(model: Model, served: Tokenizer) -> Tokenizer:
     tokenizer = SegmentTokenizer(read_lexicon(model))
     shared = range(min(tokenizer.size, served.size))
     same = sum(tokenizer.piece(token) == served.piece(token) for token in shared)
@@ -211,10 +213,8 @@ def _draft_backend(
             f"--draft-model needs the served model's vocabulary, but has only {same:,} of its"
             f" {served.size:,} tokens"
         )
-    options = {**options, "rollback": 0}
-    small = _tried(LlamaContext(model, pool.cells, **options), cleanup)
     logger.info("Draft model: %s parameters", f"{llama_cpp.llama_model_n_params(model.handle):,}")
-    return Backend(tokenizer, small, small.close)
+    return tokenizer
 
 
 def load_pooling_backend(
@@ -288,10 +288,13 @@ def _choose_rollback(model: Model, has_draft_model: bool) -> int:
 
 
 def _choose_context(
-    model: Model, asked: int | None, parallel: int, open_pool: Callable[[int], LlamaContext]
+    models: Sequence[Model],
+    asked: int | None,
+    parallel: int,
+    openers: Sequence[Callable[[int], LlamaContext]],
 ) -> int:
-    trained = llama_cpp.llama_model_n_ctx_train(model.handle)
-    cells, reason = (asked, "from --context") if asked else default_context(model, open_pool)
+    trained = llama_cpp.llama_model_n_ctx_train(models[0].handle)
+    cells, reason = (asked, "from --context") if asked else default_context(models, openers)
     logger.info("Context: %d tokens (%s), shared by up to %d replies", cells, reason, parallel)
     if asked and 0 < trained < asked:
         logger.warning(

@@ -1,7 +1,7 @@
 """The size of the KV pool, when nobody has named one."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 
 import llama_cpp
@@ -18,19 +18,20 @@ TRIAL = 1024  # cells; a default is a multiple of this, unless it is the model's
 logger = logging.getLogger(__name__)
 
 
-def default_context(model: Model, open_pool: Callable[[int], LlamaContext]) -> tuple[int, str]:
-    """The number of cells, and the reason for it."""
-    trained = llama_cpp.llama_model_n_ctx_train(model.handle)
+def default_context(
+    models: Sequence[Model], openers: Sequence[Callable[[int], LlamaContext]]
+) -> tuple[int, str]:
+    """The number of cells in each model's pool, and the reason for it. The first is served."""
+    trained = llama_cpp.llama_model_n_ctx_train(models[0].handle)
     if 0 < trained <= LARGEST_DEFAULT:
         wanted, reason = max(MIN_CONTEXT, trained), "the model's own"
     else:
         wanted, reason = LARGEST_DEFAULT, "the largest default"
     if wanted > SMALLEST_DEFAULT:
         # What a cell costs depends on the architecture in many ways, so llama.cpp is asked.
-        with closing(open_pool(TRIAL)) as trial:
-            buffers = trial.buffers
+        buffers = _total(_trial_buffers(open_pool) for open_pool in openers)
         for device, cell_bytes in _cell_bytes(buffers).items():
-            free = _room(model, buffers, device)
+            free = _room(models, buffers, device)
             fitting = int(free / 2 / cell_bytes) // TRIAL * TRIAL
             if fitting < wanted:
                 where = f"the {free / MIB:,.0f} MiB that are free"
@@ -48,9 +49,22 @@ def default_context(model: Model, open_pool: Callable[[int], LlamaContext]) -> t
     return wanted, reason
 
 
-def spare_bytes(model: Model, buffers: Buffers) -> int:
-    """The host's memory that will be free when a pool with these buffers is full."""
-    return max(0, _room(model, buffers, HOST) - _bytes(buffers, HOST, "KV"))
+def spare_bytes(models: Sequence[Model], pools: Sequence[LlamaContext]) -> int:
+    """The host's memory that will be free when these pools are full."""
+    buffers = _total(pool.buffers for pool in pools)
+    return max(0, _room(models, buffers, HOST) - _bytes(buffers, HOST, "KV"))
+
+
+def _trial_buffers(open_pool: Callable[[int], LlamaContext]) -> Buffers:
+    with closing(open_pool(TRIAL)) as trial:
+        return trial.buffers
+
+
+def _total(parts: Iterable[Buffers]) -> Buffers:
+    total: Buffers = {}
+    for part in parts:
+        total |= {key: total.get(key, 0) + mib for key, mib in part.items()}
+    return total
 
 
 def _cell_bytes(buffers: Buffers) -> dict[str, float]:
@@ -58,10 +72,10 @@ def _cell_bytes(buffers: Buffers) -> dict[str, float]:
     return {device: _bytes(buffers, device, "KV") / TRIAL for device in sorted(devices)}
 
 
-def _room(model: Model, buffers: Buffers, device: str) -> int:
+def _room(models: Sequence[Model], buffers: Buffers, device: str) -> int:
     """What a device has for KV cells, beside the weights and a pool's other buffers."""
     room = free_bytes(device) - _bytes(buffers, device, "RS", "compute", "output")
-    if device == HOST:
+    for model in models if device == HOST else ():
         copied = sum(mib for (name, _), mib in model.buffers.items() if name != "CPU_Mapped")
         room -= max(0, llama_cpp.llama_model_size(model.handle) - int(copied * MIB))
     return max(0, room)

@@ -42,6 +42,17 @@ def test_the_default_context(
     assert reason in line
 
 
+def test_a_draft_model_counts_against_the_memory(tmp_path, monkeypatch):
+    def sizes(**settings):
+        with closing(load_backend(path, threads=1, **settings)) as backend:
+            return backend.context.size, backend.spare_bytes
+
+    monkeypatch.setattr(sizing, "free_bytes", lambda _: 30 * MIB)
+    path, cells = tiny.write_model(tmp_path / "tiny.gguf", "llama", 10**6), 8192
+    assert sizes(draft=path)[0] <= sizes()[0] / 2
+    assert sizes(context=cells, draft=path)[1] <= sizes(context=cells)[1] - cells * CELL_BYTES
+
+
 @on_linux
 @pytest.mark.parametrize(
     ("membership", "groups", "free"),
