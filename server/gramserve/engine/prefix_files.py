@@ -59,7 +59,7 @@ class PrefixFiles:
         self._stem = identity.hex()[:16]
         self._most_bytes = most_bytes
         self._backlog: dict[Future[None], tuple[Prefix, int]] = {}
-        self._refused: set[Path] = set()  # damaged, and perhaps impossible to delete
+        self._refused: set[Path] = set()  # unreadable, or damaged and impossible to delete
         self._thread: ThreadPoolExecutor | None = ThreadPoolExecutor(1, "files", lower_priority)
         folder.mkdir(0o700, parents=True, exist_ok=True)
         self._folder.mkdir(0o700, exist_ok=True)
@@ -84,7 +84,7 @@ class PrefixFiles:
             self._write(prefix, state, outdated)
 
     def read(self, file: PrefixFile) -> Future[State | None]:
-        """The result is None for a file that has gone or is damaged. It is then not listed."""
+        """The result is None for a file that is gone, unreadable or damaged, and so not listed."""
         assert self._thread
         return self._thread.submit(self._read, file)
 
@@ -146,8 +146,9 @@ class PrefixFiles:
                     path.unlink()
         total = 0
         for count, (_, size, path) in enumerate(sorted(found, reverse=True), 1):
-            total += size
-            if total > self._most_bytes or count > MAX_FILES:
+            if size <= self._most_bytes:  # one that could never fit pushes no other out
+                total += size
+            if max(size, total) > self._most_bytes or count > MAX_FILES:
                 with suppress(OSError):
                     path.unlink()
 
@@ -181,10 +182,12 @@ class PrefixFiles:
         if isinstance(error, FileNotFoundError):
             return
         logger.warning("Ignoring %s: %s", path, error)
-        try:
-            path.unlink()
-        except OSError:
-            self._refused.add(path)
+        self._refused.add(path)
+        # Short of memory or descriptors, this process can say nothing against the file.
+        if not isinstance(error, OSError | MemoryError):
+            with suppress(OSError):
+                path.unlink()
+                self._refused.remove(path)
 
     def _head(self, prefix: Prefix, state_size: int) -> bytes:
         fields = MAGIC, VERSION, self._identity, prefix.rewinds, len(prefix.tokens), state_size

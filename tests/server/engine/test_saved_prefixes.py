@@ -1,9 +1,11 @@
 """Prefixes that leave the KV pool come back from memory, and from files after a restart."""
 
+import os
 import random
 import stat
 import threading
 import zlib
+from unittest.mock import Mock
 
 import pytest
 
@@ -154,6 +156,23 @@ def test_a_damaged_file_never_reaches_the_model_and_is_replaced(restart, written
     assert fresh(rig.run(prompt=AGENTS[0])) == 301
     rig.engine.close()
     assert written.read_bytes() == good
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError(24, "Too many open files")])
+def test_a_file_that_cannot_be_read_just_now_is_kept(written, tmp_path, monkeypatch, error):
+    files = PrefixFiles(tmp_path, IDENTITY, MIB)
+    monkeypatch.setattr(prefix_files, "_checksum", Mock(side_effect=error))
+    assert files.read(files.listed[0]).result() is None
+    files.stop_thread()
+    assert written.exists() and not files.listed
+
+
+def test_a_file_over_the_bound_takes_no_other_with_it(written, tmp_path):
+    larger = written.with_name("other.prefix")
+    larger.write_bytes(bytes(MIB + 1))
+    os.utime(written, (0, 0))
+    PrefixFiles(tmp_path, IDENTITY, MIB).stop_thread()
+    assert list(written.parent.iterdir()) == [written]
 
 
 def test_another_models_file_is_left_alone(restart, written):
