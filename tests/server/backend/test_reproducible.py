@@ -66,8 +66,11 @@ def test_two_hundred_replies_are_the_same_alone_and_in_a_crowd(llama):
     assert min(stats.preemptions, stats.evictions, stats.forced_tokens) > 0
 
 
-def test_without_the_flag_they_differ(llama):
-    assert differing(llama, 20, reproducible=False)[0] > 0
+def test_weights_that_hide_no_rounding_differ_only_without_the_flag(tmp_path):
+    """Quantized kernels round their inputs, so most small differences never reach the logits."""
+    path = write_model(tmp_path / "tiny.gguf", "llama")
+    assert differing(path, 12, reproducible=False)[0] > 0
+    assert differing(path, 12)[0] == 0
 
 
 @pytest.mark.parametrize("architecture", sorted(LAYERS.keys() - {"llama"}))

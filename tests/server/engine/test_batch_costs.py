@@ -56,10 +56,16 @@ def test_a_prompt_beside_a_stream_goes_in_whole_tiles_unless_they_are_slow(
     def machine(spans):
         return tiled(spans, slowness)
 
-    rig = start(lambda prompt, reply: {"x": 1}, cost=machine, tile=TILE, size=8192)
+    def script(prompt, reply):
+        if len(reply) >= 100 and not prompts:  # on the engine's thread, so the stream waits
+            prompts.append(rig.submit(prompt="-" * 1500, max_tokens=1))
+        return {"x": 1}
+
+    prompts = []
+    rig = start(script, cost=machine, tile=TILE, size=8192)
     stream = rig.submit()
-    wait_until(lambda: len(rig.model.batches) > 8)
-    rig.run(prompt="-" * 1500, max_tokens=1)
+    wait_until(lambda: prompts)
+    read(prompts[0])
     stream.cancel()
     shared = [spans for spans in rig.model.batches if len(spans) == 2][1:-1]
     assert len(shared) > 10

@@ -5,6 +5,7 @@ import random
 import stat
 import threading
 import zlib
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -102,19 +103,20 @@ def test_a_preempted_reply_goes_on_where_it_was(start, memory):
 
 
 @pytest.mark.parametrize("memory", MEMORIES)
-def test_saved_states_never_change_a_reply(restart, monkeypatch, memory):
+def test_saved_states_never_change_a_reply(start, restart, monkeypatch, memory):
     for name in ("MIN_GAIN", "MIN_OWN", "MIN_FILE_GAIN"):
         monkeypatch.setattr(saved_prefixes, name, 2)
     rng = random.Random(0)
     prompts = ["".join(rng.choices(["P" * 14, "Q" * 9, "W"], k=5)) + "." for _ in range(12)]
-    for _ in range(2):
-        rig = restart(memory=memory, size=96, slots=5, max_batch=16, cache_bytes=2000)
+    stats = []
+    for begin in (partial(start, digest), restart, restart):  # memory alone, then with files
+        rig = begin(memory=memory, size=96, slots=5, max_batch=16, cache_bytes=2000)
         jobs = [(each, rig.submit(prompt=each, n=2)) for each in rng.choices(prompts, k=25)]
         for prompt, stream in jobs:
             assert [result.text for result in read(stream)] == [digest(prompt, "")] * 2
         rig.engine.close()
-    stats = rig.engine.stats()
-    assert min(stats.ram_tokens, stats.disk_tokens) > 0
+        stats.append(rig.engine.stats())
+    assert min(stats[0].ram_tokens, stats[-1].disk_tokens) > 0
 
 
 @pytest.mark.parametrize("memory", MEMORIES)

@@ -27,11 +27,11 @@ def publish(hub, *names):
         (f"https://huggingface.co/{REPO}/", "m-Q4_K_M.gguf"),
     ],
 )
-def test_only_the_named_quantization_is_downloaded(hub, spec, expected):
+def test_only_the_named_quantization_and_its_projector_are_downloaded(hub, spec, expected):
     publish(hub, "m-Q4_K_M.gguf", "m-Q6_K.gguf", "m-Q6_K_L.gguf", "m-Q8_0.gguf", "m.f16.gguf")
     publish(hub, "m-BF16.gguf", "m-UD-Q4_K_XL.gguf", "mmproj-m-F16.gguf", "mtp-m-Q8_0.gguf")
     assert resolve_model(spec).read_bytes() == (hub.root / REPO / expected).read_bytes()
-    assert hub.downloads == [expected]
+    assert hub.downloads == [expected, "mmproj-m-F16.gguf"]
 
 
 @pytest.mark.parametrize("others", [["mmproj-F16.gguf", "imatrix.gguf"], ["m-F16.gguf"]])
