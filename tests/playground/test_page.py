@@ -50,7 +50,7 @@ def test_the_keyboard_is_enough(playground, server):
     keyboard.type("[a-z ]+")
     keyboard.press("Control+Enter")
     assert playground.reply() == "one two three"
-    for _ in range(12):  # past the settings, the buttons and the reply
+    for _ in range(13):  # past the settings, the buttons and the reply
         keyboard.press("Tab")
     for key, token in [("ArrowRight", "one"), ("End", " three"), ("ArrowLeft", " two")]:
         keyboard.press(key)
