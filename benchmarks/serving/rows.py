@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from typing import NamedTuple
 
 from benchmarks.serving import limit, measure, own_costs, workloads
@@ -79,23 +79,27 @@ def _second_turn(run: Run, lineup: Lineup) -> None:
 
 
 def _long_prompt(run: Run, lineup: Lineup) -> None:
-    """The same prompt twice, so each time on a new server."""
-    with lineup.alone() as server:
-        ours = Client(server.url)
-        ledger = workloads.ledger("Answer questions.")
-        brief = ours.cut(ledger, run.size.of(workloads.LONG_PROMPT_TOKENS))
-        body = workloads.about(brief, "Which orders are late?", tokens=1)
-        ours.chat(workloads.PROSE_WARM_UP)
-        reply = ours.chat(body)
-    with lineup.alone() as server:
-        ours = Client(server.url)
-        ours.chat(workloads.PROSE_WARM_UP)
-        shared = own_costs.beside_a_stream(ours, body)
-    alone, beside = reply.first_text_seconds, shared.reply.first_text_seconds
+    """The same prompt again and again, so each time on a new server."""
+    alone: list[float] = []
+    beside: list[own_costs.Shared] = []
+    for is_alone in [True, False, False, True, True, False, False, True][: 2 * run.size.rounds]:
+        with lineup.alone() as server:
+            ours = Client(server.url)
+            ledger = workloads.ledger("Answer questions.")
+            brief = ours.cut(ledger, run.size.of(workloads.LONG_PROMPT_TOKENS))
+            body = workloads.about(brief, "Which orders are late?", tokens=1)
+            ours.chat(workloads.PROSE_WARM_UP)
+            if is_alone:
+                alone.append(ours.chat(body).first_text_seconds)
+            else:
+                beside.append(own_costs.beside_a_stream(ours, body))
+    shared = [each.reply.first_text_seconds for each in beside]
+    ratios = [each / least for each, least in zip(shared, alone, strict=True)]
     run.own_costs |= {
-        f"A {reply.prompt_tokens:,}-token prompt, alone": f"{alone:.2f} s",
-        "The same beside one stream": f"{beside:.2f} s, **{beside / alone:.2f}×**",
-        "That stream's longest pause": f"{shared.longest_pause:.2f} s",
+        f"A {beside[0].reply.prompt_tokens:,}-token prompt, alone": f"{median(alone):.2f} s",
+        "The same beside one stream": f"{median(shared):.2f} s, **{median(ratios):.2f}×**"
+        f" ({min(ratios):.2f} to {max(ratios):.2f})",
+        "That stream's longest pause": f"{max(each.longest_pause for each in beside):.2f} s",
     }
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from gramserve.backend.interface import Span
 
 # For the terms of `Load.terms`, until timings say otherwise: a small model on a CPU.
-_PRIOR = np.array([0.55, 0.15, 0.26, 0.04, 6e-4, 3e-4, 7e-5])
+_PRIOR = np.array([0.55, 0.15, 0.45, 0.26, 0.04, 6e-4, 3e-4, 7e-5])
 SMALL_BATCH = 16
+GROUP = 4  # tokens that a CPU multiplies at once. Any left over take another pass over the weights.
 DEPARTURE_RANGE = (0.75, 1.3)  # more than this is noise, not a kernel
 KEPT_TIMINGS = 8  # of each kind of batch
 FORGOTTEN_AFTER = 2048  # batches; a size that was timed in a bad moment then gets another chance
@@ -42,10 +43,11 @@ class Load(NamedTuple):
         return type(self)(self.tokens + tokens, self.outputs + outputs, self.cells + cells, pairs)
 
     def terms(self, tile: int) -> tuple[int, ...]:
+        is_ragged = tile > 0 and self.tokens > GROUP and self.tokens % GROUP > 0
+        sizes = 1, self.tokens > 1, is_ragged, self.tokens, self.outputs, self.cells
         if 0 < tile <= self.tokens:  # a tile costs the same however full it is
-            tiled = self.pairs * (self.tokens + -self.tokens % tile) // self.tokens
-            return 1, 1, self.tokens, self.outputs, self.cells, 0, tiled
-        return 1, self.tokens > 1, self.tokens, self.outputs, self.cells, self.pairs, 0
+            return *sizes, 0, self.pairs * (self.tokens + -self.tokens % tile) // self.tokens
+        return *sizes, self.pairs, 0
 
 
 class Price(NamedTuple):

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 
 from gramserve.backend.interface import Backend, Span
-from gramserve.engine.batch_costs import BatchCosts, Load, Price
+from gramserve.engine.batch_costs import GROUP, BatchCosts, Load, Price
 from gramserve.engine.draft_head import DraftHead
 from gramserve.engine.draft_model import DraftModel
 from gramserve.engine.drafts import MAX_DRAFT, Draft
@@ -16,7 +16,8 @@ from gramserve.engine.running import Running
 
 # While a stream is flowing, a prompt is cut into chunks that take about this long.
 PAUSE_SECONDS = 0.4
-MAX_PAUSE_SECONDS = 0.85  # for a chunk of at most one tile, since smaller ones waste much
+# Where attention works in tiles, small chunks waste much, and most of all those under one tile.
+TILED_PAUSE_SECONDS, ONE_TILE_SECONDS = 0.75, 0.95
 MIN_CHUNK = 8
 # Of one sequence in one batch. llama.cpp keeps room for the most rows of logits it has ever given.
 MAX_SCORED = 64
@@ -72,7 +73,7 @@ class BatchPlanner:
         return {run: span for run, span in batch.items() if not run.sequence.busy}
 
     def padding(self, spans: list[Span]) -> int:
-        """Tokens to add after the last span, where a whole tile costs less than these alone."""
+        """Tokens to add after the last span, where a fuller batch costs less than these alone."""
         if spans[-1].image:
             return 0
         return self._padding(Load.of(spans), spans[-1].position + len(spans[-1].tokens))
@@ -86,12 +87,16 @@ class BatchPlanner:
         return [run for run in running if run.adapter == self.adapter]
 
     def _padding(self, load: Load, position: int) -> int:
-        context, count = self._context, self._context.tile - load.tokens
-        is_near = 0 < count <= MAX_PADDING * context.tile
-        if not (is_near and context.rewinds) or position + count > context.size:
+        context = self._context
+        if not (context.tile and context.rewinds):
             return 0
-        is_cheaper = self.costs.seconds(load.plus(count, position)) < self.costs.seconds(load)
-        return count if is_cheaper else 0
+        most = min(MAX_PADDING * context.tile, context.max_batch - load.tokens)
+        counts = [
+            count
+            for count in (-load.tokens % GROUP, context.tile - load.tokens)
+            if 0 < count <= min(most, context.size - position)
+        ]
+        return min([0, *counts], key=lambda count: self.costs.seconds(load.plus(count, position)))
 
     def _budget(self, running: list[Running]) -> int:
         """The most tokens in this batch, so that a prompt holds up no stream for long."""
@@ -109,9 +114,9 @@ class BatchPlanner:
 
         if tile:
             chunk = (
-                largest(range(tile, most + 1, tile), PAUSE_SECONDS)
-                or largest(range(tile, tile + 1), MAX_PAUSE_SECONDS)
-                or largest(range(1, tile), MAX_PAUSE_SECONDS)
+                largest(range(tile, most + 1, tile), TILED_PAUSE_SECONDS)
+                or largest(range(tile, tile + 1), ONE_TILE_SECONDS)
+                or largest(range(GROUP, tile, GROUP), TILED_PAUSE_SECONDS)
             )
         else:
             chunk = largest(range(1, most + 1), PAUSE_SECONDS)

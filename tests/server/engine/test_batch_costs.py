@@ -1,12 +1,13 @@
 """What is learnt about a machine, and the batches that are planned by it."""
 
 import random
+import string
 
 import pytest
 
 from gramserve.backend.interface import Span
 from gramserve.engine.batch_costs import BatchCosts, Load
-from gramserve.engine.planner import MAX_PAUSE_SECONDS
+from gramserve.engine.planner import ONE_TILE_SECONDS
 from tests.server.engine.harness import read, wait_until
 from tests.server.scripted import cpu, gpu
 
@@ -49,7 +50,7 @@ def test_a_size_that_was_timed_in_a_bad_moment_is_forgotten():
     assert costs.seconds(Load.of(batch(4, 0))) < 1.3 * cpu(batch(4, 0))
 
 
-@pytest.mark.parametrize(("slowness", "in_tiles"), [(1, True), (4, False)])
+@pytest.mark.parametrize(("slowness", "in_tiles"), [(0.7, True), (1.5, True), (4, False)])
 def test_a_prompt_beside_a_stream_goes_in_whole_tiles_unless_they_are_slow(
     start, slowness, in_tiles
 ):
@@ -69,8 +70,10 @@ def test_a_prompt_beside_a_stream_goes_in_whole_tiles_unless_they_are_slow(
     stream.cancel()
     shared = [spans for spans in rig.model.batches if len(spans) == 2][1:-1]
     assert len(shared) > 10
-    assert max(map(machine, shared)) < MAX_PAUSE_SECONDS / 0.85
-    assert {sum(len(span.tokens) for span in spans) == TILE for spans in shared} == {in_tiles}
+    assert max(map(machine, shared)) < 1.1 * ONE_TILE_SECONDS
+    sizes = {sum(len(span.tokens) for span in spans) for spans in shared}
+    assert {size % TILE == 0 for size in sizes} == {in_tiles}
+    assert (max(sizes) > TILE) == (slowness < 1)
 
 
 def test_a_short_turn_deep_in_a_context_is_padded_to_a_tile(start):
@@ -80,6 +83,19 @@ def test_a_short_turn_deep_in_a_context_is_padded_to_a_tile(start):
         [result] = read(rig.submit(prompt=prompt))
         assert result.outcome == ("Done.", "stop")
         assert size in (None, len(rig.model.batches[before][0].tokens))
+
+
+@pytest.mark.parametrize(("second_pass", "size"), [(0.03, 8), (0, 6)])
+def test_a_batch_is_padded_to_whole_groups_where_that_is_quicker(start, second_pass, size):
+    def machine(spans):
+        tokens = sum(len(span.tokens) for span in spans)
+        return 0.02 + 0.005 * tokens + second_pass * (tokens > 4 and tokens % 4 > 0)
+
+    rig = start("Done.", cost=machine, tile=TILE)
+    for letter, length in zip(string.ascii_letters, [5, 8, 12, 7, 6] * 6, strict=False):
+        before = len(rig.model.batches)
+        assert rig.run(prompt=letter * length).outcome == ("Done.", "stop")
+    assert len(rig.model.batches[before][0].tokens) == size
 
 
 def test_all_that_was_timed_on_a_busy_machine_is_dropped_once_it_is_free():
