@@ -44,7 +44,7 @@ class JsonRoute(APIRoute):
             context = RequestContext.of(request)
             body = await _read(request, context)
             with _while_connected(request):
-                fields = await context.work(lambda: parse_body(body, model))
+                fields = await context.read(lambda: parse_body(body, model))
                 response: Response = await self.endpoint(fields, request)
                 return response
 

@@ -80,6 +80,10 @@ class RequestContext:
         """Do CPU work off the event loop, where it would stall every stream."""
         return await self._shared.models.workers.run(function, self.body_bytes)
 
+    async def read(self, function: Callable[[], T]) -> T:
+        """The same, for work that the size of the body bounds."""
+        return await self._shared.models.workers.read(function, self.body_bytes)
+
     def hold(self, more: int) -> None:
         """Count more bytes of the body against the limits, until the request ends."""
         check_body_size(self.body_bytes + more)

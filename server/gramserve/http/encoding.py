@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from gramserve.http.bodies import JsonRoute, json_reply
+from gramserve.http.bodies import JsonRoute, as_json, json_reply
 from gramserve.http.context import RequestContext
 from gramserve.http.served import Card
 from gramserve.protocols import embeddings
@@ -81,4 +81,6 @@ async def _encode(
     with body.naming_errors():
         encoded = await model.encode(body.job(), context.body_bytes)
     context.note(encoded)
+    if len(encoded.rows) == 1:  # too slight for a thread, and the usual request for a query
+        return Response(as_json(body.reply(model.name, encoded)), media_type="application/json")
     return await json_reply(context, lambda: body.reply(model.name, encoded))

@@ -79,7 +79,7 @@ class Encoder:
             raise JobError("queue_full", "Too many requests are waiting. Try again shortly.")
         self._open += 1
         try:
-            inputs = await self.workers.run(
+            inputs = await self.workers.read(
                 lambda: self._inputs(job, is_limited), request_bytes or 0
             )
             encoded = await asyncio.wrap_future(self.engine.submit(inputs))

@@ -13,6 +13,8 @@ from gramserve.backend.cores import lower_priority
 
 T = TypeVar("T")
 
+SLIGHT_BYTES = 2048  # reading so few takes less time than handing them to a thread
+
 
 async def in_thread(function: Callable[[], T], limiter: CapacityLimiter | None = None) -> T:
     def behind_the_model() -> T:
@@ -32,3 +34,9 @@ class Workers:
     async def run(self, function: Callable[[], T], request_bytes: int) -> T:
         is_large = request_bytes > limits.LARGE_BODY_BYTES
         return await in_thread(function, self._for_large if is_large else self._for_small)
+
+    async def read(self, function: Callable[[], T], request_bytes: int) -> T:
+        """For work that its size bounds, unlike compiling. A size of 0 is unknown."""
+        if 0 < request_bytes <= SLIGHT_BYTES:
+            return function()
+        return await self.run(function, request_bytes)
