@@ -54,7 +54,7 @@ def ask(url: str, image: str, question: str) -> Answer:
     return Answer(
         next(seconds for seconds, chunk in timed if text_in(chunk)),
         timed[-1][1]["usage"]["prompt_tokens"],
-        "".join(text_in(chunk) for _, chunk in timed),
+        "".join(text_in(chunk) for _, chunk in timed).strip(),
     )
 
 

@@ -15,12 +15,14 @@ from gramserve.engine.events import Failure
 from gramserve.engine.running import Running
 
 TURN_SECONDS = 0.1  # the encoder's; the steps then get as long as it took
+MAX_OVERRUN_SECONDS = 0.4  # of a step past its turn, that the encoder makes up for
 
 
 class ImageEncoder:
     def __init__(self, vision: Vision | None, running: list[Running]) -> None:
         self._vision = vision
         self._running = running
+        self._lead = 0.0  # the seconds that the encoder has had, less those of the steps
         self._cache = LRUCache[tuple[bytes, int], Embedding](
             limits.CACHED_IMAGE_BYTES, lambda embedding: embedding.nbytes
         )
@@ -41,16 +43,22 @@ class ImageEncoder:
         tile = next(filter(None, (run.awaited_tile for run in self._running)), None)
         if not (tile and self._vision):
             return
-        resumed = time.monotonic()
+        last = time.monotonic()
+
+        def lap() -> float:
+            nonlocal last
+            before, last = last, time.monotonic()
+            return last - before
 
         def meanwhile() -> bool:
-            nonlocal resumed
-            paused = time.monotonic()
-            if paused - resumed < TURN_SECONDS:
+            self._lead += lap()
+            if self._lead < TURN_SECONDS:
                 return True
             while self._waiting_for(tile) and has_work():
-                if not step() or time.monotonic() - paused > paused - resumed:
-                    resumed = time.monotonic()
+                was_idle = not step()
+                lead = max(self._lead - lap(), -MAX_OVERRUN_SECONDS)
+                self._lead = 0 if was_idle else lead
+                if self._lead <= 0:
                     return True
             return False
 
