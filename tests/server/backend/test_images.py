@@ -122,14 +122,19 @@ def test_a_saved_prompt_keeps_its_images_positions(pair, tmp_path):
 
 
 def test_replies_outlast_a_full_pool(tmp_path):
-    pair = write_pair(tmp_path, "qwen2vl")
-    fields = {"max_tokens": 150, "regex": "[a-h]{150}", "logprobs": False, "top_logprobs": 0}
-    requests = [request(noise(seed, (96, 80)), "h" * 90, **fields) for seed in range(2)]
-    with load(pair, context=512, reproducible=True) as model:
-        together = [reply.text for reply in model.batch(requests)]
-        assert model._runtime.engine.stats().preemptions
-        assert together == [model.chat(**each).text for each in requests]
-    assert together[0] != together[1]
+    # Unquantized weights are reproducible only a token at a time, and so would take turns.
+    pair = write_pair(tmp_path, "qwen2vl", quantized=True)
+    fields = {"max_tokens": 200, "regex": "[a-h]{200}", "n": 2, "temperature": 1}
+
+    def replies(context):
+        with load(pair, context=context, reproducible=True) as model:
+            reply = model.chat(**request(noise(0, (96, 80)), "h" * 90, **fields))
+            preemptions = model._runtime.engine.stats().preemptions
+            return [(each.text, each.logprobs) for each in reply.choices], bool(preemptions)
+
+    roomy, was_preempted = replies(1024)
+    assert roomy[0] != roomy[1] and not was_preempted
+    assert replies(512) == (roomy, True)
 
 
 def test_an_image_of_any_allowed_shape_is_read(pair):

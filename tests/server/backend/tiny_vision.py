@@ -20,15 +20,15 @@ ENCODER = {
 }
 
 
-def write_pair(folder, architecture):
+def write_pair(folder, architecture, quantized=False):
     """A model, and its projector beside it."""
     return (
-        write_model(folder / f"{architecture}-F32.gguf", architecture),
+        write_model(folder / f"{architecture}-F32.gguf", architecture, quantized),
         write_projector(folder / f"mmproj-{architecture}-F32.gguf", architecture),
     )
 
 
-def write_model(path, architecture):
+def write_model(path, architecture, quantized=False):
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_context_length(1024)
     writer.add_embedding_length(WIDTH)
@@ -44,7 +44,7 @@ def write_model(path, architecture):
     writer.add_chat_template(TEMPLATE)
     shapes = {"token_embd.weight": (len(tiny.PIECES), WIDTH), "output_norm.weight": (WIDTH,)}
     shapes["output.weight"] = shapes["token_embd.weight"]
-    return _with_weights(writer, shapes | _layers("blk", LAYERS[architecture]))
+    return _with_weights(writer, shapes | _layers("blk", LAYERS[architecture]), quantized)
 
 
 def write_projector(path, architecture, width=WIDTH):
@@ -83,10 +83,10 @@ def _layers(prefix, layer):
     return {f"{prefix}.{index}.{name}": shape for index in (0, 1) for name, shape in layer.items()}
 
 
-def _with_weights(writer, shapes):
+def _with_weights(writer, shapes, quantized=False):
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         is_norm = "norm" in name or ".ln" in name
         weights = np.ones(shape) if is_norm else random.normal(0, 0.15, shape)
-        writer.add_tensor(name, weights.astype(np.float32))
+        tiny.add_weights(writer, name, weights, quantized)
     return tiny.save(writer)
