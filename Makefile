@@ -25,7 +25,7 @@ run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-clients: .venv/.installed-dev .venv-clients/.installed build/agents/.installed $(GRANITE)
 	GRANITE=$(GRANITE) $(BIN)/pytest tests/clients/test_*.py $(ARGS)
