@@ -24,8 +24,9 @@ PROJECTOR := $(MODELS)/mmproj-SmolVLM-256M-Instruct-F16.gguf
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
 
+# Files keep their order: grammask's tests count the process's garbage before a server adds its own.
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-clients: .venv/.installed-dev .venv-clients/.installed build/agents/.installed $(GRANITE)
 	GRANITE=$(GRANITE) $(BIN)/pytest tests/clients/test_*.py $(ARGS)
