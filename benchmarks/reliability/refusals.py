@@ -4,7 +4,7 @@ import json
 import time
 
 from benchmarks.reliability.server import CHAT, Body, serving
-from tests.server.api.samples import HELLO, WEATHER, tool
+from tests.server.api.samples import HELLO, WEATHER, record, tool
 
 BYTES = 8_000_000
 VALUES = 149_000
@@ -31,7 +31,7 @@ REQUESTS: dict[str, Body] = {
     "10,000 past calls": _calling("{}", 10_000),
     "2,000,000 values in past calls": _calling(json.dumps([0] * 100_000), 20),
     "2,000 tools": {"tools": [WEATHER] * 2000},
-    "a tool of 149,000 values": {"tools": [tool("a", {"enum": ["<"] * VALUES})]},
+    "a tool of 149,000 values": {"tools": [tool("a", record(a={"enum": ["<"] * VALUES}))]},
     "149,000 unknown fields": {f"k{i}": 1.5 for i in range(VALUES)},
     "149,000 biases": {"logit_bias": dict.fromkeys(map(str, range(VALUES)), 1.5)},
     "149,000 exponents": {"metadata": [1e-30] * VALUES, "n": 0},
