@@ -168,21 +168,21 @@ def write_model(path, architecture, trained=512, quantized=False):
         shapes |= {"output.weight": (len(PIECES), WIDTH), **hyper_connection("output_hc", 4, 1)}
     for index, layer in enumerate(LAYERS.get(architecture, QWEN35)):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
+    return save_with_weights(writer, shapes, quantized)
+
+
+def save_with_weights(writer, shapes, quantized=False):
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
-        weights = np.ones(shape) if "norm" in name else random.normal(0, 0.15, shape)
-        weights = -abs(weights) if "ssm_a" in name else weights
-        add_weights(writer, name, weights, quantized and "hc" not in name)
+        is_norm = "norm" in name or ".ln" in name
+        weights = np.ones(shape) if is_norm else random.normal(0, 0.15, shape)
+        weights = (-abs(weights) if "ssm_a" in name else weights).astype(np.float32)
+        if quantized and len(shape) == 2 and shape[1] % WIDTH == 0 and "hc" not in name:
+            kind = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
+        else:
+            writer.add_tensor(name, weights)
     return save(writer)
-
-
-def add_weights(writer, name, weights, quantized):
-    weights = weights.astype(np.float32)
-    if quantized and weights.ndim == 2 and weights.shape[1] % WIDTH == 0:
-        kind = gguf.GGMLQuantizationType.Q8_0
-        writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
-    else:
-        writer.add_tensor(name, weights)
 
 
 def add_vocabulary(writer, padding=0):

@@ -1,7 +1,6 @@
 """Tiny random models that see, one for each way in which llama.cpp evaluates an image."""
 
 import gguf
-import numpy as np
 
 from tests.server.backend import tiny
 from tests.server.backend.tiny import ATTENTION, FEED_FORWARD, HEAD_NORMS, POST_NORMS, WIDTH
@@ -44,7 +43,7 @@ def write_model(path, architecture, quantized=False):
     writer.add_chat_template(TEMPLATE)
     shapes = {"token_embd.weight": (len(tiny.PIECES), WIDTH), "output_norm.weight": (WIDTH,)}
     shapes["output.weight"] = shapes["token_embd.weight"]
-    return _with_weights(writer, shapes | _layers("blk", LAYERS[architecture]), quantized)
+    return tiny.save_with_weights(writer, shapes | _layers("blk", LAYERS[architecture]), quantized)
 
 
 def write_projector(path, architecture, width=WIDTH):
@@ -76,17 +75,8 @@ def write_projector(path, architecture, width=WIDTH):
         shapes["v.position_embd.weight"] = ((SIDE // PATCH) ** 2, WIDTH)
         shapes["mm.input_projection.weight"] = (WIDTH, width)
         shapes["mm.soft_emb_norm.weight"] = (WIDTH,)
-    return _with_weights(writer, shapes)
+    return tiny.save_with_weights(writer, shapes)
 
 
 def _layers(prefix, layer):
     return {f"{prefix}.{index}.{name}": shape for index in (0, 1) for name, shape in layer.items()}
-
-
-def _with_weights(writer, shapes, quantized=False):
-    random = np.random.default_rng(0)
-    for name, shape in shapes.items():
-        is_norm = "norm" in name or ".ln" in name
-        weights = np.ones(shape) if is_norm else random.normal(0, 0.15, shape)
-        tiny.add_weights(writer, name, weights, quantized)
-    return tiny.save(writer)
