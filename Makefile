@@ -24,7 +24,7 @@ PROJECTOR := $(MODELS)/mmproj-SmolVLM-256M-Instruct-F16.gguf
 run: .venv/.installed
 	$(BIN)/gramserve serve $(ARGS)
 
-# Files keep their order: grammask's tests count the process's garbage before a server adds its own.
+# Files keep their order: grammask's tests count the process's memory before a server adds its own.
 test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 

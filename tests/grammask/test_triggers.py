@@ -131,13 +131,12 @@ def test_a_megabyte_of_free_text_leaves_no_trace():
     matcher, kilobyte = grammar.matcher(), ("é <tool_cal <b> " * 64).encode()[:1020]
     assert matcher.advance_bytes(kilobyte)
     mask = allowed(matcher)
-    assert matcher.advance_bytes(kilobyte * 800)
+    assert matcher.advance_bytes(kilobyte * 1000)
     tracemalloc.start()
-    assert matcher.advance_bytes(kilobyte * 200)
+    assert matcher.advance_bytes(kilobyte * 20)
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert kept < 20_000  # other threads and Python's free lists are counted too
-    assert allowed(matcher) == mask
+    assert kept < 2000 and allowed(matcher) == mask
 
 
 @pytest.mark.parametrize(
