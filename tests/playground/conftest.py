@@ -4,6 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from gramserve.engine import grammar_threads
 from tests.playground.driver import Driver
 from tests.server.api.conftest import THINKING_TEMPLATE, SteadyModel, cleaned, start
 from tests.server.scripted_vision import SeeingModel
@@ -66,6 +67,19 @@ def scripted_server():
 @pytest.fixture
 def server(scripted_server):
     yield from cleaned(scripted_server)
+
+
+@pytest.fixture
+def drafter(monkeypatch):
+    """A server that drafts the same tokens in every run.
+
+    A shared one has learnt from earlier tests which guesses pay, and a step on a busy machine
+    may go on without waiting for its draft.
+    """
+    monkeypatch.setattr(grammar_threads, "PATIENCE_SECONDS", 60)
+    server = start(SteadyModel())
+    yield server
+    server.close()
 
 
 @pytest.fixture

@@ -11,9 +11,10 @@ KINDS = ("free", "sampled", "forced", "drafted")
 ANYTHING = r"[\s\S]*"
 
 
-def test_each_token_is_drawn_as_the_api_traces_it(playground, server):
+def test_each_token_is_drawn_as_the_api_traces_it(visit, drafter):
+    playground = visit(drafter.url)
     prompt = "Say: one two three red green blue one two"
-    server.model.script = "Hello: the answer is one two three red green blue one two"
+    drafter.model.script = "Hello: the answer is one two three red green blue one two"
     regex = " the answer is [a-z ]+"
     trace = playground.trace("triggers", prompt=prompt, trigger=":", source=regex)
     assert playground.texts("#tokens .token") == [token["token"] for token in trace]

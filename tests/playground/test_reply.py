@@ -23,9 +23,10 @@ LEFT_EDGES = """box => {
 }"""
 
 
-def test_free_text_is_free_even_where_it_was_guessed(playground, server):
+def test_free_text_is_free_even_where_it_was_guessed(visit, drafter):
+    playground = visit(drafter.url)
     copied = " one two three red green blue" * 3
-    server.model.script = f"Hello{copied}:{copied}"
+    drafter.model.script = f"Hello{copied}:{copied}"
     trace = playground.trace("triggers", prompt=copied, trigger=":", source="[a-z ]+")
     assert "drafted" in [token["kind"] for token in trace[:20]]
     assert "".join(playground.texts("#tokens .free")) == f"Hello{copied}:"
