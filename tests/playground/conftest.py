@@ -7,6 +7,7 @@ from playwright.sync_api import sync_playwright
 from gramserve.engine import grammar_threads
 from tests.playground.driver import Driver
 from tests.server.api.conftest import THINKING_TEMPLATE, SteadyModel, cleaned, start
+from tests.server.api.conftest import own_server as own_server
 from tests.server.scripted_vision import SeeingModel
 
 
@@ -70,33 +71,28 @@ def server(scripted_server):
 
 
 @pytest.fixture
-def drafter(monkeypatch):
+def drafter(own_server, monkeypatch):
     """A server that drafts the same tokens in every run.
 
     A shared one has learnt from earlier tests which guesses pay, and a step on a busy machine
     may go on without waiting for its draft.
     """
     monkeypatch.setattr(grammar_threads, "PATIENCE_SECONDS", 60)
-    server = start(SteadyModel())
-    yield server
-    server.close()
+    return own_server()
 
 
 @pytest.fixture
-def locked_server():
+def locked_server(own_server):
     key = "open $(sesame)"
-    server = start(SteadyModel("yes"), api_key=key)
+    server = own_server(SteadyModel("yes"), api_key=key)
     server.key = key
-    yield server
-    server.close()
+    return server
 
 
 @pytest.fixture
-def thinker():
+def thinker(own_server):
     model = SteadyModel(chat_template=THINKING_TEMPLATE, user_defined=("<think>", "</think>"))
-    server = start(model)
-    yield server
-    server.close()
+    return own_server(model)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.server.api.conftest import SteadyModel, start
+from tests.server.api.conftest import SteadyModel
 from tests.server.live import wait_for
 
 LONG_GRAMMAR = [f'rule{n} ::= "{"a line that wraps " * (n % 7)}"' for n in range(150)]
@@ -23,16 +23,13 @@ def test_a_tab_keeps_its_edits_until_it_is_reset(playground):
     assert playground.page.input_value("#source") == example
 
 
-def test_a_temperature_is_sent_only_if_one_is_typed(visit):
-    server = start(SteadyModel("yes", metadata={"general.sampling.temp": "0.6"}))
-    try:
-        playground = visit(server.url)
-        playground.run("regex", source="yes|no")
-        assert "temperature" not in playground.copy("curl")
-        playground.run(temperature="0")
-        assert [sampling.temperature for sampling in server.model.samplings] == [0.6, 0]
-    finally:
-        server.close()
+def test_a_temperature_is_sent_only_if_one_is_typed(visit, own_server):
+    server = own_server(SteadyModel("yes", metadata={"general.sampling.temp": "0.6"}))
+    playground = visit(server.url)
+    playground.run("regex", source="yes|no")
+    assert "temperature" not in playground.copy("curl")
+    playground.run(temperature="0")
+    assert [sampling.temperature for sampling in server.model.samplings] == [0.6, 0]
 
 
 def test_undo_does_not_reach_into_another_tab(playground):
