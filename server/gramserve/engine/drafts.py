@@ -8,6 +8,7 @@ A guess takes along the tokens that it would force, since only the choice after 
 """
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import grammask
 from gramserve.backend.interface import Logits
@@ -18,6 +19,18 @@ from gramserve.engine.reply import Reply
 MAX_DRAFT = 63  # with a pending token, one tile of attention
 # A draft model that does not pay is still asked at one position in so many, in case it would now.
 RETRY_TOKENS = 32
+
+
+class _Cut(NamedTuple):
+    """A place where a draft could end, and what the step would then give and take."""
+
+    length: int
+    choices: float
+    seconds: float
+
+    @property
+    def rate(self) -> float:
+        return self.choices / self.seconds
 
 
 class Draft:
@@ -35,11 +48,11 @@ class Draft:
         self._chance = 1.0  # that all of them are right
         self._choices = 1.0  # that the step can be expected to make
         self._seconds = price.step  # that it takes, but for evaluating them
-        self._best_rate, self._best_length = 1 / price.step, 0
+        self._cut = _Cut(0, 1.0, price.step)  # the best so far
 
     @property
     def tokens(self) -> list[int]:
-        return self._tokens[: self._best_length]
+        return self._tokens[: self._cut.length]
 
     def begin(self) -> None:
         self._guesser.catch_up(self._reply.tokens)
@@ -52,7 +65,9 @@ class Draft:
         self.question = None
         with suppress(grammask.TooComplex):
             if logits is not None:
+                # The time is spent wherever the draft is cut, so an earlier cut pays for it too.
                 self._seconds += self._price.question
+                self._cut = self._cut._replace(seconds=self._cut.seconds + self._price.question)
                 self._guesser.consult(self._trial, logits)
             if self._take_best():
                 self._grow()
@@ -75,7 +90,7 @@ class Draft:
         return is_retry or self._may_gain(chance, self._price.token + self._price.question)
 
     def _may_gain(self, chance: float, seconds: float) -> bool:
-        return self._chance * chance > self._best_rate * seconds
+        return self._chance * chance > self._cut.rate * seconds
 
     def _take_best(self) -> bool:
         """Append the likeliest guess, unless the draft should end here."""
@@ -97,6 +112,7 @@ class Draft:
         # If the guess is right, the tokens that it forces would have been evaluated anyway.
         self._seconds -= self._chance * (len(run) - 1) * self._price.token
         seconds = max(self._seconds + self._price.extra(len(self._tokens)), self._price.step)
-        if self._choices / seconds > self._best_rate:
-            self._best_rate, self._best_length = self._choices / seconds, len(self._tokens)
+        cut = _Cut(len(self._tokens), self._choices, seconds)
+        if cut.rate > self._cut.rate:
+            self._cut = cut
         return True

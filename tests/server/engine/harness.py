@@ -90,6 +90,20 @@ class Rig:
         fields.setdefault("sampling", Sampling(temperature=0))
         return self.engine.submit(Request(tuple(prompt), self.vocabulary, grammar, **fields))
 
+    def submit_in_steps(self, prompts, steps):
+        """Each prompt arrives after so many batches, however the machine schedules the threads."""
+        streams, arrivals = [], list(zip(prompts, steps, strict=True))
+
+        def arrive(batches):
+            while arrivals and arrivals[0][1] <= batches:
+                streams.append(self.submit(prompt=arrivals.pop(0)[0]))
+
+        self.model.before_decode = lambda spans: arrive(len(self.model.batches) + 1)
+        with self.engine._changed:  # so that the first step finds all of its arrivals
+            arrive(0)
+        wait_until(lambda: len(streams) == len(prompts))
+        return streams
+
     def run(self, constraint=None, **fields):
         (result,) = read(self.submit(constraint, **fields))
         return result

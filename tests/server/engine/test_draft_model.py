@@ -18,11 +18,12 @@ def small(script, **settings):
     return ScriptedModel(script, cost=lambda spans: cpu(spans) / 12, **settings)
 
 
+@pytest.mark.parametrize("steps", [(0, 0, 0), (0, 0, 2), (0, 1, 3)], ids=str)
 @pytest.mark.parametrize("memory", ["full", "recurrent", 8])
-def test_its_guesses_save_steps_and_it_reads_little_twice(start, memory):
+def test_its_guesses_save_steps_and_it_reads_little_twice(start, memory, steps):
     draft = small(TEXT, memory=memory)
     rig = start(TEXT, draft=draft)
-    streams = [rig.submit(prompt=f"{number}{'-' * 300}:") for number in range(3)]
+    streams = rig.submit_in_steps([f"{number}{'-' * 300}:" for number in range(3)], steps)
     results = [result for stream in streams for result in read(stream)]
     assert [result.text for result in results] == [TEXT] * 3
     assert all(result.usage.drafted_tokens > len(TEXT) / 2 for result in results)
