@@ -144,7 +144,7 @@ def test_metrics_count_what_happened(own_server):
 def test_each_request_logs_one_line_with_its_id(server, caplog):
     with caplog.at_level(logging.INFO, "gramserve"):
         ids = [server.chat(**f).headers["x-request-id"] for f in ({"stream": True}, {"n": 0})]
-        wait_for(lambda: ids[1] in caplog.text)
+        wait_for(lambda: all(id in caplog.text for id in ids))
     [good], [bad] = ([line for line in caplog.messages if id in line] for id in ids)
     assert "POST /v1/chat/completions 200" in good
     assert good.endswith("completion_tokens=3")
