@@ -10,6 +10,8 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
+from gramserve.backend.unbound import c_function
+
 MIB = 2**20
 HOST = "CPU"  # ggml's name for it
 PROC = Path("/proc")
@@ -42,7 +44,7 @@ def free_bytes(device: str) -> int:
         available = _numbers(PROC / "meminfo")["MemAvailable:"] * 1024
         return min([available, *_cgroup_room()])
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
-    query = _function("ggml_backend_dev_memory", None, _Pointer, _Pointer, _Pointer)
+    query = c_function("ggml_backend_dev_memory", None, _Pointer, _Pointer, _Pointer)
     query(_device(device), ctypes.byref(free), ctypes.byref(total))
     return free.value
 
@@ -67,13 +69,13 @@ def release_unused(memory: llama_cpp.llama_memory_t) -> None:
 def _host_buffers(memory: llama_cpp.llama_memory_t) -> Iterator[tuple[int, int]]:
     """The address and size of each that came from malloc. A GPU's driver may have pinned others."""
     # llama-ext.h declares it, for C++ only. The vector's few bytes are never freed.
-    vector = _function("_Z24llama_memory_get_buffersP14llama_memory_i", _Vector, _Pointer)(memory)
+    vector = c_function("_Z24llama_memory_get_buffersP14llama_memory_i", _Vector, _Pointer)(memory)
     for address in range(vector.begin or 0, vector.end or 0, ctypes.sizeof(_Pointer)):
         buffer = _Pointer.from_address(address)
-        if _function("ggml_backend_buffer_name", ctypes.c_char_p, _Pointer)(buffer) == b"CPU":
+        if c_function("ggml_backend_buffer_name", ctypes.c_char_p, _Pointer)(buffer) == b"CPU":
             yield (
-                _function("ggml_backend_buffer_get_base", _Pointer, _Pointer)(buffer),
-                _function("ggml_backend_buffer_get_size", ctypes.c_size_t, _Pointer)(buffer),
+                c_function("ggml_backend_buffer_get_base", _Pointer, _Pointer)(buffer),
+                c_function("ggml_backend_buffer_get_size", ctypes.c_size_t, _Pointer)(buffer),
             )
 
 
@@ -101,9 +103,4 @@ def _numbers(path: Path) -> dict[str, int]:
 
 
 def _device(name: str) -> Any:
-    return _function("ggml_backend_dev_by_name", _Pointer, ctypes.c_char_p)(name.encode())
-
-
-def _function(name: str, result: Any, *arguments: Any) -> Any:
-    """One that llama-cpp-python does not bind."""
-    return ctypes.CFUNCTYPE(result, *arguments)((name, llama_cpp.llama_cpp._lib))
+    return c_function("ggml_backend_dev_by_name", _Pointer, ctypes.c_char_p)(name.encode())

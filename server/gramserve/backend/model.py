@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import mmap
 import os
 import re
 import weakref
@@ -14,14 +13,14 @@ import llama_cpp
 
 from gramserve.backend import architectures
 from gramserve.backend.interface import BackendError
+from gramserve.backend.tensors import Tensor, read_tensors
 from gramserve.backend.tokenizer import Lexicon
 
 GGML_LOG_LEVEL_ERROR = 4
 # llama.cpp tells only its log what it allocates, and where.
 BUFFER_LINE = re.compile(r"(?P<device>\S+) (?P<use>\w+) buffer size = (?P<mib>[\d.]+) MiB")
-FIRST_LAYER = b"blk.0."  # how its tensors' names start
-HEAD_TENSOR = b".nextn.eh_proj."
-MAX_HEADER = 2**27  # bytes; the largest vocabularies take about a tenth of this
+FIRST_LAYER = "blk.0."  # how its tensors' names start
+HEAD_TENSOR = ".nextn.eh_proj."
 NO_KIND = "it is not a decoder-only text model, a reranker, or an embedding model with a pooling"
 UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]  # no text holds the others
 
@@ -96,6 +95,7 @@ class Model:
         self.metadata = _read_metadata(handle)
         self.architecture = self.metadata.get("general.architecture", "")
         self.adapters: list[llama_cpp.llama_adapter_lora_p] = []  # freed with the weights
+        self._adapter_paths: list[Path] = []
 
     def close(self) -> None:
         """Close its contexts first. A `tokenize` that is under way on another thread is safe."""
@@ -125,6 +125,15 @@ class Model:
         if llama_cpp.llama_adapter_get_alora_n_invocation_tokens(adapter):
             raise BackendError(f"cannot load the adapter {path}: activated LoRA is not supported")
         self.adapters.append(adapter)
+        self._adapter_paths.append(path)
+
+    def tensors(self) -> list[Tensor]:
+        """Those of every part of the file, and of the adapters."""
+        count = int(self.metadata.get("split.count", 0))
+        stem = self._path.name.removesuffix(f"-00001-of-{count:05}.gguf")
+        later = (f"{stem}-{part:05}-of-{count:05}.gguf" for part in range(2, count + 1))
+        paths = self._path, *map(self._path.with_name, later), *self._adapter_paths
+        return [tensor for path in paths for tensor in read_tensors(path)]
 
     def quantization(self) -> str:
         name = llama_cpp.llama_ftype_name(llama_cpp.llama_model_ftype(self.handle))
@@ -180,19 +189,8 @@ class Model:
         has_heads = llama_cpp.llama_model_n_layer_nextn(self.handle) > 0
         return has_heads and not self._has_tensor(FIRST_LAYER)
 
-    def _has_tensor(self, name: bytes) -> bool:
-        """llama.cpp has no call that lists tensors, so each part's header is searched."""
-        count = int(self.metadata.get("split.count", 0))
-        stem = self._path.name.removesuffix(f"-00001-of-{count:05}.gguf")
-        later = (f"{stem}-{part:05}-of-{count:05}.gguf" for part in range(2, count + 1))
-        for path in (self._path, *map(self._path.with_name, later)):
-            with (
-                path.open("rb") as file,
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-            ):
-                if data.find(name, 0, MAX_HEADER) >= 0:
-                    return True
-        return False
+    def _has_tensor(self, part_of_name: str) -> bool:
+        return any(part_of_name in tensor.name for tensor in self.tensors())
 
 
 def read_lexicon(model: Model) -> Lexicon:
