@@ -18,12 +18,12 @@ import pytest
 import grammask
 import gramserve
 from gramserve.backend import BackendError
-from gramserve.backend.architectures import LARGE_STATE, SMALL_STATE
+from gramserve.backend.architectures import LARGE_STATE, NO_FLASH_ATTENTION, SMALL_STATE
 from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend, load_tokenizer
 from gramserve.engine import saved_prefixes
 from gramserve.runtime import Job, Piece, Prompts, Runtime, SamplingOptions, Totals
-from tests.models.random_models import architectures, write_model
+from tests.models.random_models import architectures, quantize, write_model
 from tests.server.backend.test_rollback import walk
 from tests.server.engine.harness import free_drafts
 
@@ -42,6 +42,8 @@ REFUSED = ENCODERS | DIFFUSION | DRAFT_HEADS | SPEECH | BROKEN
 # llama.cpp loads no model of the first two. The others are classifiers, whose heads it cannot
 # make up.
 NO_MODEL = {"clip", "gptj", "clef", "vllm-decision2"}
+SERVED = sorted(set(architectures()) - REFUSED - NO_MODEL)
+NOT_QUANTIZABLE = {"qwen4exp"}  # llama.cpp cannot run what its quantizer makes of the tiny one
 
 CELLS = 256
 END = 2
@@ -68,9 +70,16 @@ def path(name, tmp_path, monkeypatch):
     path.unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize("name", sorted(set(architectures()) - REFUSED - NO_MODEL))
+@pytest.mark.parametrize("name", SERVED)
 def test_served(name, path):
     in_child(check_served, write_model(path, name))
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_reproducible(name, path):
+    """Quantized, since such kernels can hide a difference from the start-up trial."""
+    write_model(path, name)
+    in_child(check_reproducible, path if name in NOT_QUANTIZABLE else quantize(path))
 
 
 @pytest.mark.parametrize("name", sorted(REFUSED))
@@ -135,6 +144,34 @@ def check_served(path):
     saved_and_restored(rig.oracle, rig.tolerance)
     for check in (constrained, second_turn, two_choices, confidence, preemption, crowd):
         asyncio.run(check(rig))
+
+
+def check_reproducible(path):
+    """Texts that share batches of random sizes get the bits that they get alone, token by token."""
+    context = load_backend(path, threads=1, context=CELLS, parallel=2, reproducible=True).context
+    if context.slots == 1:  # one reply at a time, which never shares a batch
+        assert path.stem in NO_FLASH_ATTENTION
+        return
+    rng = random.Random(0)
+
+    def logits(texts, most):
+        rows = [[] for _ in texts]
+        while unfinished := [slot for slot, text in enumerate(texts) if text[len(rows[slot]) :]]:
+            slots = rng.sample(unfinished, min(len(unfinished), context.parallel, most))
+            spans = []
+            for slot in slots:
+                part = texts[slot][len(rows[slot]) :][: rng.randint(1, most // len(slots))]
+                spans.append(Span(slot, len(rows[slot]), part, len(part)))
+            assert context.decode(spans)
+            for row, slot in enumerate(span.slot for span in spans for _ in span.tokens):
+                rows[slot].append(hash(context.logits(row).tobytes()))
+        for slot in range(len(texts)):
+            context.truncate(slot, 0)
+        return rows
+
+    for seed in range(0, 10, 2):
+        texts = [prompt_of(100, seed), prompt_of(100, seed + 1)]
+        assert logits(texts, context.max_batch) == [logits([text], 1)[0] for text in texts]
 
 
 def check_rolls_back(path):

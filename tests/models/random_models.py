@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import gguf
+import llama_cpp
 import numpy as np
 
 from tests.server.backend.tiny import PIECES, add_vocabulary, save
@@ -103,6 +104,15 @@ def write_model(path, architecture, changes=None, without=None, head=False):
         if not (is_factor or (without and without in name)):
             model.add_tensor(name, _weights(name, shape, random))
     return save(model)
+
+
+def quantize(path):
+    """To Q8_0, in place, but for the tensors that `llama-quantize` leaves as floats."""
+    params, floats = llama_cpp.llama_model_quantize_default_params(), path.with_suffix(".f32")
+    params.ftype, params.nthread = llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0, 1
+    assert llama_cpp.llama_model_quantize(bytes(path.rename(floats)), bytes(path), params) == 0
+    floats.unlink()
+    return path
 
 
 def _metadata(path, architecture):

@@ -16,32 +16,12 @@ from gramserve.cli import app
 from gramserve.engine import planner
 from gramserve.runtime import Runtime
 from gramserve.settings import Settings
-from tests.server.backend.tiny import WIDTH, save, write_model
+from tests.server.backend.tiny import write_adapter, write_model
 from tests.server.engine.harness import Rig, read
 from tests.server.live import LiveServer
 
-RANK, ALPHA = 4, 8.0
-TARGETS = [f"blk.{layer}.{name}.weight" for layer in (0, 1) for name in ("attn_v", "ffn_up")]
 SMALL = {"threads": 1, "context": 1024, "parallel": 2}
 ASK = {"choice": ["ab", "abcd", "e", "fg"], "confidence": True, "temperature": 0}
-
-
-def write_adapter(path, seed, architecture="llama", width=WIDTH):
-    """Returns what it adds to each weight."""
-    writer, random = gguf.GGUFWriter(path, architecture), np.random.default_rng(seed)
-    writer.add_type("adapter")
-    writer.add_string("adapter.type", "lora")
-    writer.add_float32("adapter.lora.alpha", ALPHA)
-    changes = {}
-    for name in TARGETS:
-        a, b = (
-            random.normal(0, 0.2, shape).astype("f4") for shape in [(RANK, width), (width, RANK)]
-        )
-        writer.add_tensor(f"{name}.lora_a", a)
-        writer.add_tensor(f"{name}.lora_b", b)
-        changes[name] = ALPHA / RANK * b @ a
-    save(writer)
-    return changes
 
 
 @pytest.fixture(scope="module")

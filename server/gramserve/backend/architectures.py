@@ -14,6 +14,8 @@ REFUSED = {
 }
 # llama.cpp saves the wrong state for a slot that shares a batch with another.
 ONE_AT_A_TIME = {"arwkv7", "plamo2", "rwkv6qwen2"}
+# Without flash attention, rounding depends on where cells lie, too rarely for a trial to be sure.
+NO_FLASH_ATTENTION = {"grok"}
 # These can take a draft back, from a copy of their recurrent state after each of its tokens.
 SMALL_STATE = {"lfm2", "lfm2moe"}  # the last few tokens' worth
 LARGE_STATE = {

@@ -190,7 +190,8 @@ def _reproducible_pool(
     model: Model, cells: int, options: PoolOptions, cleanup: ExitStack
 ) -> LlamaContext:
     # A tile that must be whole is too large a batch for the kernels that round alike.
-    if options["max_batch"] == CPU_BATCH and not options.get("whole_rows"):
+    may_be_exact = options["max_batch"] == CPU_BATCH and not options.get("whole_rows")
+    if may_be_exact and model.architecture not in architectures.NO_FLASH_ATTENTION:
         pool = _tried(OrderedContext(model, cells, **options), cleanup)
         if pool.max_batch:
             logger.info("Reproducible: in batches of up to %d tokens", pool.max_batch)

@@ -5,6 +5,7 @@ Rounding depends on the order of a sum, and two things change that order:
 - where a slot's cells lie, since attention adds them up in the pool's order.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 
 import llama_cpp
@@ -12,10 +13,13 @@ import llama_cpp
 from gramserve.backend.context import LlamaContext
 from gramserve.backend.interface import BackendError, Span, State
 from gramserve.backend.positions import Positions
+from gramserve.backend.tensors import Tensor
 
 # Around each size at which some kernel takes over. Attention's changes at 64.
 TRIAL_SIZES = (1, 2, 3, 4, 5, 7, 8, 15, 16, 32)
 TRIAL_TOKENS = range(200, 200 + TRIAL_SIZES[-1])
+# Weights with several rows that are looked up or applied row by row, in no matrix product.
+NOT_MULTIPLIED = re.compile(r"(_embd|norm|conv|conv1d\w*)\.weight$")
 # Several slots are compacted only into this share of the pool, or it would happen at every step.
 COMPACT_SHARE = 7 / 8
 
@@ -33,8 +37,12 @@ class OrderedContext(LlamaContext):
         """`max_batch` becomes the largest that rounds as single tokens do, or 0 if none does."""
         self.slots -= 1
         super().try_out()
+        # A product of floats has one kernel for a single token, and another for more. The trial
+        # could miss that: a quantized kernel after it rounds most of the difference away.
+        sizes = (1,) if any(map(_is_float_matrix, self._model.tensors())) else TRIAL_SIZES
         adapters = range(1 + len(self._model.adapters))
-        self.max_batch, self.tile = min(map(self._largest_exact_batch, adapters)), 0
+        self.max_batch = min(self._largest_exact_batch(adapter, sizes) for adapter in adapters)
+        self.tile = 0
         self.use_adapter(0)
         self._clear()
 
@@ -89,11 +97,12 @@ class OrderedContext(LlamaContext):
         self._places = [Positions()] * len(self._places)
         self._has_waste = False
 
-    def _largest_exact_batch(self, adapter: int) -> int:
+    def _largest_exact_batch(self, adapter: int, sizes: Sequence[int]) -> int:
         self.use_adapter(adapter)
         expected, largest = set(self._trial(1, 1)), 0
-        for size in TRIAL_SIZES:
-            if not all(expected.issuperset(self._trial(size, slots)) for slots in (1, 2)[:size]):
+        for size in sizes:
+            sharers = (1, 2)[: min(size, self.parallel)]  # two would abort some models
+            if not all(expected.issuperset(self._trial(size, slots)) for slots in sharers):
                 break
             largest = size
         return largest
@@ -134,3 +143,8 @@ class SolitaryContext(LlamaContext):
 
     def state_format(self) -> str:
         return "none"
+
+
+def _is_float_matrix(tensor: Tensor) -> bool:
+    is_matrix = tensor.rows > 1 and ".weight" in tensor.name  # an adapter's names go on after that
+    return is_matrix and not (tensor.is_quantized or NOT_MULTIPLIED.search(tensor.name))

@@ -158,7 +158,7 @@ class _Loop:
     """What the engine thread does, step by step. No other thread calls it."""
 
     def __init__(self, backend: Backend, stats: Stats, saved: SavedPrefixes) -> None:
-        self.grammar_threads = GrammarThreads()
+        self.grammar_threads = GrammarThreads(backend.context.slots)
         self._slots = SlotPool(backend.context, stats, saved)
         self.scheduler = Scheduler(backend, stats, self.grammar_threads, self._slots)
         self.images = ImageEncoder(backend.vision, self.scheduler.running)

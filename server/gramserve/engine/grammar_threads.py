@@ -28,7 +28,10 @@ MAX_LATE_BYTES = 512 * 2**20  # for the states of all late grammars together
 class GrammarThreads:
     """Not a `ThreadPoolExecutor`, which refuses work once a program's main thread has returned."""
 
-    def __init__(self) -> None:
+    def __init__(self, slots: int) -> None:
+        # With one slot, no other reply could step on. And lateness would change this one's
+        # batches, which `--reproducible` needs to be the same wherever it allows only one.
+        self._always_waits = slots == 1
         self._threads: list[threading.Thread] = []
         self._tasks = SimpleQueue[Callable[[], None] | None]()
         self._deadline = 0.0
@@ -50,7 +53,7 @@ class GrammarThreads:
             finally:
                 task.set_result(None)
 
-        if sequence.request.grammar is None:
+        if sequence.request.grammar is None or self._always_waits:
             isolated()
         else:
             if len(self._threads) <= len(self._late):

@@ -3,6 +3,7 @@
 import math
 import random
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 
@@ -11,10 +12,10 @@ import gramserve
 from gramserve.backend import Sampling
 from gramserve.backend.interface import Span
 from gramserve.backend.load import load_backend
-from gramserve.backend.reproducible import OrderedContext
-from gramserve.engine import Engine, Request
+from gramserve.backend.reproducible import TRIAL_SIZES, OrderedContext
+from gramserve.engine import Engine, Request, grammar_threads
 from tests.server.api.samples import WEATHER
-from tests.server.backend.tiny import LAYERS, write_model
+from tests.server.backend.tiny import LAYERS, write_adapter, write_model
 from tests.server.engine.harness import read
 
 END = 2
@@ -38,7 +39,7 @@ def mixed_requests(vocabulary, count):
         )
 
 
-def differing(path, count, reproducible=True):
+def differing(path, count, reproducible=True, patience=60):
     """How many replies differ between being alone and in a crowd, and the engine's totals."""
 
     def outcome(stream):
@@ -48,8 +49,9 @@ def differing(path, count, reproducible=True):
     with closing(backend), closing(Engine(backend, cache_bytes=2**24, max_queue=512)) as engine:
         requests = list(mixed_requests(engine.tokenizer.vocabulary(), count))
         alone = [outcome(engine.submit(request)) for request in requests]
-        streams = [engine.submit(request) for request in reversed(requests)]
-        crowded = [outcome(stream) for stream in streams][::-1]
+        with patch.object(grammar_threads, "PATIENCE_SECONDS", patience):
+            streams = [engine.submit(request) for request in reversed(requests)]
+            crowded = [outcome(stream) for stream in streams][::-1]
         assert all(end in ("stop", "length") for each in crowded for (_, end), _ in each)
         return sum(a != b for a, b in zip(alone, crowded, strict=True)), engine.stats()
 
@@ -76,6 +78,33 @@ def test_weights_that_hide_no_rounding_differ_only_without_the_flag(tmp_path):
 @pytest.mark.parametrize("architecture", sorted(LAYERS.keys() - {"llama"}))
 def test_other_kinds_of_memory(tmp_path, architecture):
     assert differing(write_model(tmp_path / "tiny.gguf", architecture, quantized=True), 12)[0] == 0
+
+
+@pytest.mark.parametrize("passes_trial", [True, False])
+def test_late_masks_change_no_reply(tmp_path, monkeypatch, passes_trial):
+    if not passes_trial:
+        monkeypatch.setattr(OrderedContext, "_largest_exact_batch", lambda *_: 0)
+    assert differing(write_model(tmp_path / "tiny.gguf", "llama"), 12, patience=0)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("architecture", "adapted", "has_floats"),
+    [
+        ("llama", False, False),
+        ("lfm2", False, False),
+        ("llama", True, True),
+        ("mamba", False, True),
+    ],
+)
+def test_float_matrices_go_token_by_token_however_lucky_the_trial(
+    tmp_path, monkeypatch, architecture, adapted, has_floats
+):
+    monkeypatch.setattr(OrderedContext, "_trial", lambda *_: [])
+    path = write_model(tmp_path / "tiny.gguf", architecture, quantized=True)
+    write_adapter(adapter := tmp_path / "lora.gguf", seed=0)
+    backend = load_backend(path, threads=1, reproducible=True, adapters=[adapter] * adapted)
+    with closing(backend):
+        assert backend.context.max_batch == (1 if has_floats else TRIAL_SIZES[-1])
 
 
 @pytest.fixture

@@ -136,6 +136,10 @@ QWEN35 = [
     for layer in (DELTA_NET, GATED_ATTENTION, GATED_ATTENTION | NEXT_TOKEN)
 ]
 
+# Of an adapter.
+RANK, ALPHA = 4, 8.0
+TARGETS = [f"blk.{layer}.{name}.weight" for layer in (0, 1) for name in ("attn_v", "ffn_up")]
+
 
 def write_model(path, architecture, trained=512, quantized=False):
     writer = gguf.GGUFWriter(path, architecture)
@@ -169,6 +173,24 @@ def write_model(path, architecture, trained=512, quantized=False):
     for index, layer in enumerate(LAYERS.get(architecture, QWEN35)):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     return save_with_weights(writer, shapes, quantized)
+
+
+def write_adapter(path, seed, architecture="llama", width=WIDTH):
+    """Returns what it adds to each weight."""
+    writer, random = gguf.GGUFWriter(path, architecture), np.random.default_rng(seed)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", ALPHA)
+    changes = {}
+    for name in TARGETS:
+        a, b = (
+            random.normal(0, 0.2, shape).astype("f4") for shape in [(RANK, width), (width, RANK)]
+        )
+        writer.add_tensor(f"{name}.lora_a", a)
+        writer.add_tensor(f"{name}.lora_b", b)
+        changes[name] = ALPHA / RANK * b @ a
+    save(writer)
+    return changes
 
 
 def save_with_weights(writer, shapes, quantized=False):
