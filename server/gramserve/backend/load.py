@@ -194,7 +194,7 @@ def _reproducible_pool(
     if may_be_exact and model.architecture not in architectures.NO_FLASH_ATTENTION:
         pool = _tried(OrderedContext(model, cells, **options), cleanup)
         if pool.max_batch:
-            logger.info("Reproducible: in batches of up to %d tokens", pool.max_batch)
+            logger.info("Reproducible: the largest batch is %d", pool.max_batch)
             return pool
         pool.close()
     logger.warning(

@@ -18,7 +18,8 @@ from gramserve.backend.tensors import Tensor
 # Around each size at which some kernel takes over. Attention's changes at 64.
 TRIAL_SIZES = (1, 2, 3, 4, 5, 7, 8, 15, 16, 32)
 TRIAL_TOKENS = range(200, 200 + TRIAL_SIZES[-1])
-# Weights with several rows that are looked up or applied row by row, in no matrix product.
+# Weights with several rows that are looked up or applied row by row. The token embedding may also
+# be the output matrix, but no kernel comes after that to hide its rounding from the trial.
 NOT_MULTIPLIED = re.compile(r"(_embd|norm|conv|conv1d\w*)\.weight$")
 # Several slots are compacted only into this share of the pool, or it would happen at every step.
 COMPACT_SHARE = 7 / 8

@@ -2,7 +2,7 @@
 
 One mask may take a second, and nothing says beforehand which one will. So the engine waits a
 moment for each task, which is nearly always enough. Otherwise the task is late, and the engine
-steps on without that reply.
+steps on without that reply. With a single slot, the engine thread does the work itself.
 
 Invariants:
 - A sequence has one task at a time. While it is `busy`, only the task changes its reply.

@@ -84,7 +84,9 @@ def test_other_kinds_of_memory(tmp_path, architecture):
 def test_late_masks_change_no_reply(tmp_path, monkeypatch, passes_trial):
     if not passes_trial:
         monkeypatch.setattr(OrderedContext, "_largest_exact_batch", lambda *_: 0)
-    assert differing(write_model(tmp_path / "tiny.gguf", "llama"), 12, patience=0)[0] == 0
+    # Floats hide no rounding, but only a quantized model that passes has batches to change.
+    path = write_model(tmp_path / "tiny.gguf", "llama", quantized=passes_trial)
+    assert differing(path, 12, patience=0)[0] == 0
 
 
 @pytest.mark.parametrize(
