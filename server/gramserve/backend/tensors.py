@@ -3,7 +3,7 @@
 import os
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gramserve.backend.interface import BackendError
 from gramserve.backend.unbound import c_function
@@ -24,17 +24,16 @@ def read_tensors(path: Path) -> list[Tensor]:
     header = open_header(os.fsencode(path), _InitParams(no_alloc=True))
     if not header:
         raise BackendError(f"cannot read the header of {path}")
-
-    def get(part: str, result: Any, index: int) -> Any:
-        return c_function(f"gguf_get_tensor_{part}", result, c_void_p, c_int64)(header, index)
-
+    name_of = c_function("gguf_get_tensor_name", c_char_p, c_void_p, c_int64)
+    shape_of = c_function("gguf_get_tensor_ne", POINTER(c_int64), c_void_p, c_int64)
+    type_of = c_function("gguf_get_tensor_type", c_int, c_void_p, c_int64)
     is_quantized = c_function("ggml_is_quantized", c_bool, c_int)
     try:
         return [
             Tensor(
-                name=get("name", c_char_p, index).decode(errors="replace"),
-                rows=get("ne", POINTER(c_int64), index)[1],
-                is_quantized=is_quantized(get("type", c_int, index)),
+                name=name_of(header, index).decode(errors="replace"),
+                rows=shape_of(header, index)[1],
+                is_quantized=is_quantized(type_of(header, index)),
             )
             for index in range(c_function("gguf_get_n_tensors", c_int64, c_void_p)(header))
         ]
