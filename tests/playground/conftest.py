@@ -4,10 +4,10 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from gramserve.engine import grammar_threads
 from tests.playground.driver import Driver
 from tests.server.api.conftest import THINKING_TEMPLATE, SteadyModel, cleaned, start
 from tests.server.api.conftest import own_server as own_server
+from tests.server.conftest import patient as patient
 from tests.server.scripted_vision import SeeingModel
 
 
@@ -71,13 +71,8 @@ def server(scripted_server):
 
 
 @pytest.fixture
-def drafter(own_server, monkeypatch):
-    """A server that drafts the same tokens in every run.
-
-    A shared one has learnt from earlier tests which guesses pay, and a step on a busy machine
-    may go on without waiting for its draft.
-    """
-    monkeypatch.setattr(grammar_threads, "PATIENCE_SECONDS", 60)
+def drafter(own_server):
+    """It drafts the same tokens in every run. A shared server has learnt from earlier tests."""
     return own_server()
 
 
